@@ -90,7 +90,8 @@ archive-%:
 clean:
 	rm -rf bin dist
 
-# CONSUL is the binary to compare with. BENCH takes more flags, such as -mode cluster or -capacity.
+# CONSUL is the binary to compare with, which may be an older Muster. BENCH takes more flags, such as
+# -mode cluster, -etcd /usr/bin/etcd or -capacity.
 CONSUL ?= $(shell command -v consul)
 
 .PHONY: bench

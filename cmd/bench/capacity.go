@@ -33,6 +33,14 @@ var scenarios = []scenario{
 	{"fleet", []string{cluster}, fleet},
 }
 
+func runScenarios() {
+	for _, s := range choose(scenarios, func(s scenario) string { return s.name }) {
+		for _, mode := range s.modes {
+			fmt.Printf("%s, %s: %s\n", s.name, mode, onFresh(*subject, mode, s.run))
+		}
+	}
+}
+
 // coresOver waits, and returns how many cores the agents used meanwhile.
 func (d *deployment) coresOver(wait time.Duration) float64 {
 	ticks, began := d.cpuTicks(), time.Now()

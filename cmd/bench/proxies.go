@@ -8,6 +8,10 @@ import (
 	"strings"
 	"sync"
 	"time"
+
+	discoveryv3 "github.com/envoyproxy/go-control-plane/envoy/service/discovery/v3"
+
+	"github.com/muster/muster/cmd/internal/envoysim"
 )
 
 // Every proxy is for a service of its own. Its first upstream is one that all have, and each of the
@@ -60,10 +64,10 @@ func proxies(d *deployment) string {
 	defer cancel()
 	deliveries, began := make(chan delivery, 8*proxyCount), time.Now()
 	for i := range proxyCount {
-		running.Go(func() { deliveries <- delivery{err: simulateEnvoy(ctx, d.front().grpc, numbered(i), deliveries)} })
+		running.Go(func() { simulate(ctx, d.front(), numbered(i), deliveries) })
 	}
 	for configured := 0; configured < proxyCount; {
-		if next(deliveries).TypeUrl == listenerType {
+		if next(deliveries).TypeUrl == envoysim.ListenerType {
 			configured++
 		}
 	}
@@ -75,7 +79,7 @@ func proxies(d *deployment) string {
 		setInstance(d.control, service, 0, []string{"critical", "passing"}[round%2])
 		for range concerned {
 			got := next(deliveries)
-			require(got.TypeUrl == endpointsType && len(got.Resources) == 1 && strings.HasPrefix(got.Resources[0].Name, service+"."),
+			require(got.TypeUrl == envoysim.EndpointsType && len(got.Resources) == 1 && strings.HasPrefix(got.Resources[0].Name, service+"."),
 				"a change of %s has sent %d of the type %s", service, len(got.Resources), got.TypeUrl)
 			delays = append(delays, got.at.Sub(began))
 		}
@@ -93,6 +97,27 @@ func proxies(d *deployment) string {
 	}
 	return fmt.Sprintf("%d proxies of %d upstreams are configured in %v, and take at most %.0f KiB each; a change reaches %d in %s, and all in %s",
 		proxyCount, upstreamsPerProxy, connected.Round(10*time.Millisecond), (peak-without)*1024/proxyCount, concerned, spread(toSome), spread(toAll))
+}
+
+// A delivery is a response as it reached a simulated proxy, or the error that ended its stream.
+type delivery struct {
+	*discoveryv3.DeltaDiscoveryResponse
+	at  time.Time
+	err error
+}
+
+func simulate(ctx context.Context, agent *node, service string, deliveries chan<- delivery) {
+	deliver := func(d delivery) {
+		select {
+		case deliveries <- d:
+		case <-ctx.Done():
+		}
+	}
+	sidecar := envoysim.Sidecar{Service: service, InstanceID: service}
+	err := sidecar.Run(ctx, address(agent.grpc), func(response *discoveryv3.DeltaDiscoveryResponse) {
+		deliver(delivery{DeltaDiscoveryResponse: response, at: time.Now()})
+	})
+	deliver(delivery{err: err})
 }
 
 func next(deliveries <-chan delivery) delivery {

@@ -77,7 +77,7 @@ func value(i int) string    { return fmt.Sprintf("%0100d", i) }
 
 func (d *deployment) seedKeys(n int) { d.each(n, func(c *client, i int) { c.put(key(i), value(i)) }) }
 
-// register counts a registration once it is in the catalog too.
+// register counts a registration once it is in the catalog too. Its latency is that of the request alone.
 func register(d *deployment, clients int) result {
 	d.seedLocal("old", localServices())
 	r := d.httpRate(clients, func(c *client, i int) { registerLocal(c, numbered(i/largeService), i) })
@@ -155,7 +155,7 @@ func dnsLookups(d *deployment) result {
 	const header, answersAt = "\x00\x00\x01\x00\x00\x01\x00\x00\x00\x00\x00\x00", 6
 	services := 400 * *scale
 	d.seedCatalog(services, smallService, numbered)
-	return d.rate(clients, func(int) (func(int), io.Closer) {
+	return rate(clients, func(int) (func(int), io.Closer) {
 		conn, err := net.Dial("udp", address(d.front().dns))
 		must(err)
 		must(conn.SetDeadline(time.Now().Add(*duration + 10*time.Second)))
@@ -171,12 +171,18 @@ func dnsLookups(d *deployment) result {
 	})
 }
 
-// lockHandoff has eight contenders take one lock in turn, as the Go client does.
+// lockHandoff has eight contenders take one lock in turn, as the Go client does. The latency is from
+// the request that releases the lock to the answer that grants it again, whoever that is for.
 func lockHandoff(d *deployment) result {
 	const lock = "/v1/kv/bench/lock"
 	d.control.put(lock, "")
-	var holders atomic.Int32
-	return d.rate(8, func(int) (func(int), io.Closer) {
+	var (
+		holders  atomic.Int32
+		mu       sync.Mutex // the lock under test is not trusted to guard the rest
+		released time.Time
+		handoffs []time.Duration
+	)
+	r := rate(8, func(int) (func(int), io.Closer) {
 		c := dial(d.front().http)
 		var session struct{ ID string }
 		must(json.Unmarshal(c.put("/v1/session/create", `{"TTL":"10m"}`), &session))
@@ -189,12 +195,21 @@ func lockHandoff(d *deployment) result {
 					break
 				}
 			}
+			acquired := time.Now()
 			require(holders.Add(1) == 1, "two contenders hold the lock")
 			expect(c.get(lock), session.ID)
+			mu.Lock()
+			if !released.IsZero() {
+				handoffs = append(handoffs, acquired.Sub(released))
+			}
+			released = time.Now()
+			mu.Unlock()
 			holders.Add(-1)
 			expect(c.put(lock+"?release="+session.ID, ""), "true")
 		}, c
 	})
+	r.p99 = percentile(handoffs, 99)
+	return r
 }
 
 // wake times a change of check status until the last watcher has read it.
