@@ -48,18 +48,26 @@ func TestSoak(t *testing.T) {
 		t.Skip("run by make soak")
 	}
 	must(t, lacking())
-	nodes := newCluster(t, 3, 2, `
+	busy := *soakLength/soakPhases - rest
+	if busy <= 0 {
+		t.Fatalf("a soak of %v leaves no time for load, as it rests for %v", *soakLength, soakPhases*rest)
+	}
+	nodes := newCluster(t, 3, 2, fmt.Sprintf(`
+		ports { grpc = %d }
 		enable_debug = true
 		check_update_interval = "5s"
 		history { max_rows = 500 }
-		telemetry { disable_hostname = true }`)
+		telemetry { disable_hostname = true }`, grpcPort))
 	startCluster(nodes, 3)
 	c := newChurn(t, nodes)
 
 	samples := map[string][]int64{}
 	for phase := range soakPhases {
-		c.run(*soakLength/soakPhases - rest)
+		c.run(busy)
 		time.Sleep(rest)
+		for _, n := range nodes {
+			n.checkProxyRows()
+		}
 		for _, g := range gauges {
 			var line []int64
 			for _, n := range nodes {
@@ -78,26 +86,44 @@ func TestSoak(t *testing.T) {
 			}
 		}
 	}
-	t.Logf("%d rounds, %d that failed, %d probes", c.done.Load(), c.failed.Load(), c.probes.Load())
-	if c.failed.Load() >= c.done.Load()/100 || c.probes.Load() == 0 {
-		t.Error("too little of the load arrived")
+	for _, a := range c.activities {
+		t.Logf("%s: %d rounds, %d that failed", a.name, a.done.Load(), a.failed.Load())
+		if a.done.Load() <= 100*a.failed.Load() {
+			t.Errorf("too few rounds of %s succeeded", a.name)
+		}
+	}
+	if c.probes.Load() == 0 {
+		t.Error("no check was probed")
 	}
 }
 
 // A churn is the soak's load. Names never come back, so that whatever is kept by name piles up.
 type churn struct {
-	t     *testing.T
-	nodes []*node
-	// rounds has the next round of each node.
-	rounds []int
+	t          *testing.T
+	nodes      []*node
+	activities []*activity
 	// target is what the checks probe. Its answer always changes, and its status often.
 	target string
+	probes atomic.Int64
+}
 
-	done, failed, probes atomic.Int64
+// An activity is played in rounds, on every node.
+type activity struct {
+	name string
+	pace time.Duration
+	play func(ctx context.Context, n *node, round int) error
+	// rounds has the next round of each node.
+	rounds []int
+
+	done, failed atomic.Int64
 }
 
 func newChurn(t *testing.T, nodes []*node) *churn {
-	c := &churn{t: t, nodes: nodes, rounds: make([]int, len(nodes))}
+	c := &churn{t: t, nodes: nodes}
+	c.activities = []*activity{
+		{name: "services", pace: 500 * time.Millisecond, play: c.playServices, rounds: make([]int, len(nodes))},
+		{name: "proxies", pace: time.Second, play: playProxies, rounds: make([]int, len(nodes))},
+	}
 	noisy := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
 		if rand.IntN(10) == 0 {
 			w.WriteHeader(http.StatusServiceUnavailable)
@@ -113,25 +139,27 @@ func newChurn(t *testing.T, nodes []*node) *churn {
 func (c *churn) run(length time.Duration) {
 	end := time.Now().Add(length)
 	var workers sync.WaitGroup
-	for i, n := range c.nodes {
-		workers.Go(func() {
-			for pace := time.Tick(500 * time.Millisecond); (<-pace).Before(end); c.rounds[i]++ {
-				ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
-				if err := c.play(ctx, n, c.rounds[i]); err == nil {
-					c.done.Add(1)
-				} else {
-					c.failed.Add(1)
-					c.t.Logf("%s: %v", n.name, err)
+	for _, a := range c.activities {
+		for i, n := range c.nodes {
+			workers.Go(func() {
+				for pace := time.Tick(a.pace); (<-pace).Before(end); a.rounds[i]++ {
+					ctx, cancel := context.WithTimeout(c.t.Context(), waitTimeout)
+					if err := a.play(ctx, n, a.rounds[i]); err == nil {
+						a.done.Add(1)
+					} else {
+						a.failed.Add(1)
+						c.t.Logf("%s: %v", n.name, err)
+					}
+					cancel()
 				}
-				cancel()
-			}
-		})
+			})
+		}
 	}
 	workers.Wait()
 }
 
-// play is one round: a service comes, is registered again and changed, and an older one goes.
-func (c *churn) play(ctx context.Context, n *node, round int) error {
+// playServices is one round: a service comes, is registered again and changed, and an older one goes.
+func (c *churn) playServices(ctx context.Context, n *node, round int) error {
 	const lifetime = 4
 	name := func(round int) string { return fmt.Sprint(n.name, "-", round) }
 	service := func(round int, tags ...string) object {
