@@ -16,7 +16,7 @@ import (
 
 const (
 	// Version is Muster's own version.
-	Version = "0.1.0"
+	Version = "0.2.0"
 	// ConsulVersion is the version of Consul whose API Muster speaks, and reports to clients.
 	ConsulVersion = "1.21.0"
 )

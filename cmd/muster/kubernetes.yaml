@@ -68,7 +68,7 @@ spec:
                   matchLabels: {app: muster, component: server}
       containers:
         - name: muster
-          image: registry.example.com/muster:0.1.0 # where you have pushed it
+          image: registry.example.com/muster:0.2.0 # where you have pushed it
           args:
             - agent
             - -server
