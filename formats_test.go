@@ -18,7 +18,7 @@ import (
 	"github.com/muster/muster/httpapi/mustertest"
 )
 
-var newFormat = flag.String("new-format", "", "save today's database, Raft log and snapshot in testdata/formats/`NAME`")
+var newFormat = flag.String("new-format", "", "save today's databases, Raft logs and snapshots in testdata/formats/`NAME`")
 
 const (
 	formatsDir  = "testdata/formats"
@@ -26,7 +26,7 @@ const (
 	formatID    = "aaaaaaaa-0000-4000-8000-000000000001"
 )
 
-// formatWrites make one of everything that is stored. $id is the last ID that an answer gave.
+// formatWrites fill the files of a running server. $id is the last ID that an answer gave.
 var formatWrites = []string{
 	`/v1/catalog/register {"Node":"far","Address":"127.0.0.2","NodeMeta":{"rack":"r1"},"Service":{"Service":"db","Tags":["é"],"Port":5432},"Check":{"Name":"up","ServiceID":"db","Status":"warning","Output":"slow"}}`,
 	`/v1/catalog/register {"Node":"gone","Address":"127.0.0.3"}`,
@@ -40,6 +40,8 @@ var formatWrites = []string{
 	`/v1/acl/policy {"Name":"reader","Rules":"key_prefix \"\" { policy = \"read\" }"}`,
 	`/v1/acl/role {"Name":"readers","Policies":[{"Name":"reader"}]}`,
 	`/v1/acl/token {"AccessorID":"` + formatID + `","Roles":[{"Name":"readers"}]}`,
+	`/v1/acl/role {"Name":"resolvers","TemplatedPolicies":[{"TemplateName":"builtin/dns"}]}`,
+	`/v1/config {"Kind":"ingress-gateway","Name":"edge","Listeners":[{"Port":80,"Services":[{"Name":"db"}]}]}`,
 	`/v1/agent/service/register {"Name":"web","Connect":{"SidecarService":{"Port":21000,"Check":{"AliasService":"web"}}}}`,
 }
 
@@ -49,6 +51,7 @@ var (
 		"/v1/health/service/db", "/v1/catalog/node/gone", "/v1/kv/app?recurse", "/v1/session/list", "/v1/query",
 		"/v1/config/proxy-defaults/global", "/v1/connect/intentions", "/v1/connect/ca/roots",
 		"/v1/acl/policy/name/reader", "/v1/acl/role/name/readers", "/v1/acl/token/" + formatID,
+		"/v1/acl/role/name/resolvers", "/v1/catalog/gateway-services/edge", "/v1/muster/changes?kind=key", "/v1/muster/versions/proxy-defaults/global",
 	}
 	localAnswers = []string{"/v1/agent/services", "/v1/agent/checks", "/v1/muster/leases", "/v1/muster/history?event=lease"}
 )
@@ -65,6 +68,7 @@ func startFormatServer(t *testing.T, dir string) formatServer {
 		c.Mode, c.DataDir, c.DB = config.Server, dir, filepath.Join(dir, "state.db")
 		c.Cluster.Bootstrap, c.Connect.Enabled, c.History.MaxAge = true, true, 1<<62
 		c.Cluster.ServerBind, c.Cluster.ServerAdvertise, c.Cluster.SerfBind, c.Cluster.SerfAdvertise = anyPort, anyPort, anyPort, anyPort
+		c.Cluster.Raft.Multiplier = 1
 		c.ACL.Enabled, c.ACL.Tokens.InitialManagement = true, formatToken
 	}), t}
 }
@@ -110,13 +114,18 @@ func saveFormat(t *testing.T, to string) {
 	for _, path := range append(catalogAnswers, localAnswers...) {
 		answers[path] = s.send("GET", path, nil)
 	}
-	text, err := json.Marshal(answers, json.Deterministic(true), jsontext.Multiline(true))
-	must(t, err)
-	must(t, os.WriteFile(filepath.Join(to, "answers.json"), text, 0o644))
+	saveAnswers(t, to, answers)
 	must(t, os.WriteFile(filepath.Join(to, "snapshot.snap"), s.send("GET", "/v1/snapshot", nil), 0o644))
 	must(t, s.Agent.Close())
 	copyFile(t, filepath.Join(dir, "state.db"), filepath.Join(to, "state.db"))
 	copyFile(t, filepath.Join(dir, "raft/log.db"), filepath.Join(to, "raft/log.db"))
+	saveStores(t, filepath.Join(to, "stores"))
+}
+
+func saveAnswers(t *testing.T, dir string, answers map[string]jsontext.Value) {
+	text, err := json.Marshal(answers, json.Deterministic(true), jsontext.Multiline(true))
+	must(t, err)
+	must(t, os.WriteFile(filepath.Join(dir, "answers.json"), text, 0o644))
 }
 
 func TestEveryReleasedFormatOpensWhole(t *testing.T) {
@@ -137,30 +146,46 @@ func TestEveryReleasedFormatOpensWhole(t *testing.T) {
 			return startFormatServer(t, dir)
 		}
 		t.Run(filepath.Base(from)+"/database", func(t *testing.T) {
-			start(t, "state.db", "raft/log.db").expect(answers, append(catalogAnswers, localAnswers...))
+			start(t, "state.db", "raft/log.db").expect(from, append(catalogAnswers, localAnswers...))
 		})
-		t.Run(filepath.Base(from)+"/log", func(t *testing.T) { start(t, "raft/log.db").expect(answers, catalogAnswers) })
+		t.Run(filepath.Base(from)+"/log", func(t *testing.T) { start(t, "raft/log.db").expect(from, catalogAnswers) })
 		t.Run(filepath.Base(from)+"/snapshot", func(t *testing.T) {
 			snapshot, err := os.ReadFile(filepath.Join(from, "snapshot.snap"))
 			must(t, err)
 			s := start(t)
 			s.send("PUT", "/v1/snapshot", snapshot)
-			s.expect(answers, catalogAnswers)
+			s.expect(from, catalogAnswers)
 		})
+		stores, _ := filepath.Glob(from + "/stores/*")
+		if len(stores) == 0 && filepath.Base(from) != "1" { // which was made without them
+			t.Errorf("%s has no stores", from)
+		}
+		for _, dir := range stores {
+			t.Run(filepath.Base(from)+"/"+filepath.Base(dir), func(t *testing.T) { expectWholeStore(t, dir) })
+		}
 	}
 }
 
-func (s formatServer) expect(answersFile string, paths []string) {
-	text, err := os.ReadFile(answersFile)
-	must(s.t, err)
+func (s formatServer) expect(from string, paths []string) {
+	expectAnswers(s.t, from, paths, func(path string) []byte { return s.send("GET", path, nil) })
+}
+
+// expectAnswers asks those of the questions that the format in a directory has an answer to.
+func expectAnswers(t *testing.T, dir string, questions []string, ask func(question string) []byte) {
+	text, err := os.ReadFile(filepath.Join(dir, "answers.json"))
+	must(t, err)
 	var answers map[string]any
-	must(s.t, json.Unmarshal(text, &answers))
-	for _, path := range paths {
+	must(t, json.Unmarshal(text, &answers))
+	for _, question := range questions {
+		want, recorded := answers[question]
+		if !recorded {
+			continue
+		}
 		var got any
-		body := s.send("GET", path, nil)
-		must(s.t, json.Unmarshal(body, &got))
-		if want, recorded := answers[path]; recorded && !holdsJSON(got, want) {
-			s.t.Errorf("%s gives %s, want %v", path, body, want)
+		body := ask(question)
+		must(t, json.Unmarshal(body, &got))
+		if !holdsJSON(got, want) {
+			t.Errorf("%s gives %s, want %v", question, body, want)
 		}
 	}
 }
