@@ -17,7 +17,7 @@ build:
 cluster: build
 	@dir=$$(mktemp -d); pids=; trap 'kill $$pids 2>/dev/null; wait; rm -r $$dir; exit 0' INT TERM; \
 	for n in 0 1 2 3 4; do \
-		if [ $$n -lt 3 ]; then name=server$$n mode='-server -bootstrap-expect 3'; else name=client$$n mode=; fi; \
+		if [ $$n -lt 3 ]; then name=server$$n mode="-server -bootstrap-expect 3 -serf-wan-port 83$${n}2"; else name=client$$n mode=; fi; \
 		bin/muster agent $$mode -node $$name -data-dir $$dir/$$name -bind 127.0.0.1 -retry-join 127.0.0.1:8301 \
 			-http-port 85$${n}0 -dns-port 86$${n}0 -server-port 83$${n}0 -serf-lan-port 83$${n}1 > $$dir/$$name.log 2>&1 & \
 		pids="$$pids $$!"; echo "$$name  http://127.0.0.1:85$${n}0  $$dir/$$name.log"; \
