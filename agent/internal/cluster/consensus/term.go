@@ -23,7 +23,8 @@ type Term struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
 
-	proposals proposals
+	proposals     proposals
+	verifications verifications
 }
 
 // Lead calls serve for each term until ctx ends. The context of serve ends with the term.
@@ -89,19 +90,6 @@ func (t *Term) run(serve func(context.Context, *Term) error) error {
 // Current reports whether the term goes on, as far as this server knows.
 func (t *Term) Current() bool {
 	return t.node.State() == raft.Leader && t.node.CurrentTerm() == t.number && t.ctx.Err() == nil
-}
-
-// Verify confirms with a quorum that the term still goes on.
-func (t *Term) Verify(ctx context.Context) error {
-	if !t.node.IsOnlyVoter() {
-		if err := t.node.await(ctx, t.node.VerifyLeader); err != nil {
-			return err
-		}
-	}
-	if !t.Current() {
-		return wire.ErrNoLeader
-	}
-	return nil
 }
 
 // Restore replaces every replica's catalog by an imported snapshot. That ends the term, so that

@@ -1,0 +1,72 @@
+package consensus
+
+import (
+	"context"
+	"sync"
+
+	"github.com/muster/muster/agent/internal/cluster/wire"
+)
+
+// Verify confirms with a quorum that the term still goes on.
+func (t *Term) Verify(ctx context.Context) error {
+	if !t.node.IsOnlyVoter() {
+		ask := func() error { return t.node.whileOpen(func() error { return t.node.VerifyLeader().Error() }) }
+		if err := t.verifications.await(ctx, ask); err != nil {
+			return translate(err)
+		}
+	}
+	if !t.Current() {
+		return wire.ErrNoLeader
+	}
+	return nil
+}
+
+// verifications let callers share a round of heartbeats. Nobody joins a round that has begun, as the
+// followers may have answered it before they elected another leader. All who come meanwhile share the next.
+type verifications struct {
+	mu sync.Mutex
+	// next is nil while nobody is waiting for a round to begin.
+	next    *verification
+	running bool
+}
+
+type verification struct {
+	// done is closed once err is set.
+	done chan struct{}
+	err  error
+}
+
+// await returns the result of a call to ask that began after await was called.
+func (v *verifications) await(ctx context.Context, ask func() error) error {
+	v.mu.Lock()
+	if v.next == nil {
+		v.next = &verification{done: make(chan struct{})}
+	}
+	round := v.next
+	if !v.running {
+		v.running = true
+		go v.run(ask)
+	}
+	v.mu.Unlock()
+	select {
+	case <-round.done:
+		return round.err
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	}
+}
+
+// run ends when nobody is waiting. Once Raft is closed, every round fails at once.
+func (v *verifications) run(ask func() error) {
+	for {
+		v.mu.Lock()
+		round := v.next
+		v.next, v.running = nil, round != nil
+		v.mu.Unlock()
+		if round == nil {
+			return
+		}
+		round.err = ask()
+		close(round.done)
+	}
+}
