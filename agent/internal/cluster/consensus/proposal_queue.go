@@ -8,9 +8,10 @@ import (
 )
 
 const (
-	// maxInFlight lets one entry be replicated while another is applied. Commands that arrive
-	// meanwhile share the next entry, and with it Raft's cost for each.
-	maxInFlight = 2
+	// maxInFlight lets one entry be replicated while another is applied. An entry costs the servers as
+	// much as a dozen small commands, so the second waits for minSecondEntry of them, or for the first to end.
+	maxInFlight    = 2
+	minSecondEntry = 16
 	// maxEntryBytes is the size past which an entry takes no further command.
 	maxEntryBytes = 128 << 10
 
@@ -78,11 +79,15 @@ func (q *proposalQueue) add(p *proposal) (needsWorker bool, err error) {
 	}
 	p.waiting = l.PushBack(p)
 	l.bytes += p.weight()
-	if q.workers == maxInFlight {
+	if q.workers == maxInFlight || q.workers > 0 && !q.fillsSecondEntry() {
 		return false, nil
 	}
 	q.workers++
 	return true, nil
+}
+
+func (q *proposalQueue) fillsSecondEntry() bool {
+	return q.small.Len() >= minSecondEntry || q.large.Len() > 0
 }
 
 // withdraw drops a proposal whose caller has gone, unless it has been taken.
@@ -99,6 +104,10 @@ func (q *proposalQueue) withdraw(p *proposal) {
 func (q *proposalQueue) take() (entry []*proposal) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
+	if q.workers > 1 && !q.fillsSecondEntry() {
+		q.workers-- // the other worker comes back for these
+		return nil
+	}
 	l := &q.small
 	largeHasTurn := q.largeIsNext && q.large.Len() > 0
 	if largeHasTurn || q.small.Len() == 0 {

@@ -64,3 +64,26 @@ func TestACommandWithAPreconditionHasAnEntryOfItsOwn(t *testing.T) {
 		}
 	}
 }
+
+func TestASecondEntryWaitsUntilItIsWorthItsCost(t *testing.T) {
+	var q proposalQueue
+	add := func() (needsWorker bool) {
+		needsWorker, err := q.add(&proposal{data: make([]byte, 1)})
+		check(t, err)
+		return needsWorker
+	}
+	if !add() || len(q.take()) != 1 {
+		t.Fatal("the first command waits")
+	}
+	for count := 1; count <= minSecondEntry; count++ {
+		if add() != (count == minSecondEntry) {
+			t.Fatalf("command %d is wrong about a second worker", count)
+		}
+	}
+	second := q.take()
+	add()
+	// Whichever worker is done first ends, and the other takes the last command.
+	if a, b := q.take(), q.take(); len(second) != minSecondEntry || len(a) != 0 || len(b) != 1 || q.workers != 1 {
+		t.Errorf("the entries have %d, %d and %d commands, and %d workers are left", len(second), len(a), len(b), q.workers)
+	}
+}
