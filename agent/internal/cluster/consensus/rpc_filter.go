@@ -10,11 +10,13 @@ import (
 
 // filterRequests passes other servers' requests on to Raft until ctx ends, except those that would harm it.
 func (n *Node) filterRequests(ctx context.Context) {
+	var pacer commitPacer
 	for {
 		select {
 		case <-ctx.Done():
 			return
 		case rpc := <-n.transport.NetworkTransport.Consumer():
+			pacer.pace(rpc)
 			n.filter(ctx, rpc)
 		}
 	}
