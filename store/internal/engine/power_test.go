@@ -242,7 +242,13 @@ func (s logSubject) change(r *rand.Rand, want facts) error {
 		entries[i] = &raft.Log{Index: last + 1 + uint64(i), Term: 1, Data: randomValue(r)}
 		want[fmt.Sprint("entry ", entries[i].Index)] = digest(entries[i].Data)
 	}
-	return s.StoreLogs(entries)
+	if r.IntN(2) == 0 {
+		return s.StoreLogs(entries)
+	}
+	if err := s.Append(entries); err != nil {
+		return err
+	}
+	return s.Sync()
 }
 
 func (s logSubject) read() facts {

@@ -35,7 +35,7 @@ const (
 )
 
 // A RaftLog is Raft's log and votes in a SQLite file of their own. Each change is on disk when
-// its method returns. It keeps no [raft.Log.Extensions].
+// its method returns, except with [RaftLog.Append]. It keeps no [raft.Log.Extensions].
 //
 // Once a sync has failed, or the file is no longer the one at its path, every change and every read
 // of a vote fails with an error that is not [sqlite.Transient]. Entries can still be read: Raft panics if
@@ -127,18 +127,32 @@ func (l *RaftLog) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.L
 
 // StoreLogs implements [raft.LogStore].
 func (l *RaftLog) StoreLogs(entries []*raft.Log) error {
-	return l.write(func(c *sqlite.Conn) error {
-		if len(entries) == 1 {
-			return insertEntry(c, entries[0])
-		}
-		return c.InTransaction("BEGIN", func() error {
-			for _, e := range entries {
-				if err := insertEntry(c, e); err != nil {
-					return err
-				}
+	return l.write(func(c *sqlite.Conn) error { return insertEntries(c, entries) })
+}
+
+// Append is [RaftLog.StoreLogs] without the sync. The entries survive a power cut only after
+// [RaftLog.Sync], or after any other change.
+func (l *RaftLog) Append(entries []*raft.Log) error {
+	return l.file.WriteUnsynced(func(c *sqlite.Conn) error {
+		l.ahead = nil
+		return insertEntries(c, entries)
+	})
+}
+
+// Sync puts what has been appended on disk. It does not hold up further appends.
+func (l *RaftLog) Sync() error { return l.file.Sync() }
+
+func insertEntries(c *sqlite.Conn, entries []*raft.Log) error {
+	if len(entries) == 1 {
+		return insertEntry(c, entries[0])
+	}
+	return c.InTransaction("BEGIN", func() error {
+		for _, e := range entries {
+			if err := insertEntry(c, e); err != nil {
+				return err
 			}
-			return nil
-		})
+		}
+		return nil
 	})
 }
 

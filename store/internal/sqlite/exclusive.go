@@ -12,13 +12,14 @@ import (
 // maxShrinkTime bounds how long one call goes on giving back space. The next one continues.
 const maxShrinkTime = 5 * time.Second
 
-// An ExclusiveFile is a database with one connection, that no other process may open. Each write is
-// on disk when it returns. Its methods may be called concurrently.
+// An ExclusiveFile is a database with one connection, that no other process may open. Its methods may be called concurrently.
 type ExclusiveFile struct {
 	db *sqlx.DB
 
 	// writing is held until a change is on disk, and mu only while the connection is in use.
 	writing sync.Mutex
+	// syncing keeps two syncs apart, as the kernel would report a failure to only one of them.
+	syncing sync.Mutex
 	wal     *wal
 	mu      sync.Mutex
 	conn    *Conn
@@ -86,7 +87,7 @@ func (f *ExclusiveFile) Read(use func(*Conn) error) error {
 	return use(f.conn)
 }
 
-// ReadDurable sees only what is on disk.
+// ReadDurable sees no [ExclusiveFile.Write] that is not on disk.
 func (f *ExclusiveFile) ReadDurable(use func(*Conn) error) error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
@@ -101,20 +102,34 @@ func (f *ExclusiveFile) ReadDurable(use func(*Conn) error) error {
 func (f *ExclusiveFile) Write(change func(*Conn) error) error {
 	f.writing.Lock()
 	defer f.writing.Unlock()
+	if err := f.WriteUnsynced(change); err != nil {
+		return err
+	}
+	return f.Sync()
+}
+
+// WriteUnsynced runs a change, which is on disk after the next [ExclusiveFile.Sync].
+func (f *ExclusiveFile) WriteUnsynced(change func(*Conn) error) error {
 	if err := f.wal.err(); err != nil {
 		return err
 	}
-	err := f.Read(func(c *Conn) error {
+	return f.Read(func(c *Conn) error {
 		if err := change(c); err != nil {
 			return f.wal.check(err)
 		}
 		f.wal.checkpointIfFull(c)
 		return nil
 	})
-	if err != nil {
+}
+
+// Sync puts the changes so far on disk.
+func (f *ExclusiveFile) Sync() error {
+	f.syncing.Lock()
+	defer f.syncing.Unlock()
+	if err := f.wal.confirm(true); err != nil {
 		return err
 	}
-	return f.wal.confirm(true)
+	return f.wal.err() // a checkpoint may have failed meanwhile
 }
 
 // Shrink gives free pages back to the file system, in steps that let writes pass between them.

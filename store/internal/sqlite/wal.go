@@ -18,8 +18,8 @@ import (
 // sync cannot be tried again: the kernel may mark the pages clean, so the next one succeeds without
 // them, and recovery would stop at that hole and drop every later commit.
 //
-// A nil wal belongs to a database in memory. Only [wal.err], and [wal.confirm] without a sync,
-// may be called concurrently.
+// A nil wal belongs to a database in memory. Only [wal.err] and [wal.confirm] may be called
+// beside other methods, and only one call at a time may sync.
 type wal struct {
 	file DiskFile
 	// database and log say which files SQLite has open.
@@ -34,7 +34,7 @@ type wal struct {
 	framesAtRestart int
 
 	failure    atomic.Pointer[error]
-	syncFailed bool
+	syncFailed atomic.Bool
 }
 
 // A fileIdentity is the file that a path led to when it was opened.
@@ -151,7 +151,7 @@ func (w *wal) fail(cause error) error {
 }
 
 func (w *wal) failSync(cause error) error {
-	w.syncFailed = true
+	w.syncFailed.Store(true)
 	return w.fail(fmt.Errorf("a sync to disk failed: %w", cause))
 }
 
@@ -199,7 +199,7 @@ func (w *wal) close(c *Conn) error {
 	if w.err() != nil {
 		err = errors.Join(err, c.skipCheckpointOnClose())
 	}
-	if w.err() != nil && !w.syncFailed {
+	if w.err() != nil && !w.syncFailed.Load() {
 		// This works on the open files, wherever they are now. It saves the commits of a log that was
 		// removed, and empties one that the next start would replay onto a different database.
 		err = errors.Join(err, c.Exec("PRAGMA main.wal_checkpoint(TRUNCATE)"))

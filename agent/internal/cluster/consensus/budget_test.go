@@ -106,7 +106,8 @@ func TestDeletionGoesInStepsFromTheEndOfTheLog(t *testing.T) {
 func listeningTransport(t *testing.T, log *boundedLog) *transport {
 	listener, err := net.Listen("tcp", "127.0.0.1:0")
 	check(t, err)
-	transport := newTransport(Options{Layer: plainLayer{listener}, Locate: func(string) string { return "" }, Logger: hclog.NewNullLogger()}, log, nil)
+	transport := newTransport(Options{Layer: plainLayer{listener}, Locate: func(string) string { return "" }, Logger: hclog.NewNullLogger()},
+		&storage{log: log, syncing: new(syncingLog)}, nil)
 	t.Cleanup(func() {
 		transport.CloseStreams()
 		transport.Close()
@@ -150,7 +151,7 @@ func TestATransactionHoldsOneBatchOfEntries(t *testing.T) {
 	var commits atomic.Int64
 	db := openMemoryStore(t, store.Options{OnCommit: func(store.Commit) { commits.Add(1) }})
 	log := fillLog(t, raft.NewInmemStore(), 11, setKey(t, db, "key", 500<<10))
-	m := &fsm{store: db, log: log, disk: newDisk(hclog.NewNullLogger()), applied: 1}
+	m := &fsm{store: db, log: log, syncing: new(syncingLog), disk: newDisk(hclog.NewNullLogger()), applied: 1}
 
 	for i, response := range m.ApplyBatch(getAll(t, log)) {
 		if outcomes, _ := response.([]store.Outcome); len(outcomes) != min(i, 1) {

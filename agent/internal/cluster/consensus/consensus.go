@@ -9,11 +9,12 @@
 // and has applied every earlier entry. A write that fails with [wire.ErrNoLeader] had no effect,
 // unless the error is also [ErrUndecided].
 //
-// The package wraps what it gives to hashicorp/raft, to add three things:
+// The package wraps what it gives to hashicorp/raft, to add four things:
 //
 //   - Limits in bytes, where Raft only counts entries: boundedLog, transport, proposalQueue.
 //   - A clean stop or a retry where Raft would panic: retryingLog, snapshotStore, fsm.
 //   - No vote from a server that may have lost its log: voter.
+//   - Less waiting for disks: syncingLog on the leader, commitPacer on a follower.
 package consensus
 
 import (
@@ -99,8 +100,8 @@ func start(ctx context.Context, opts Options, s *storage) (*Node, error) {
 	}
 	n := &Node{
 		voter: v, opts: opts, raftConfig: newRaftConfig(opts), storage: s, disk: s.disk, observed: make(chan raft.Observation, 1),
-		fsm:       &fsm{store: opts.Store, log: s.log, disk: s.disk, scratch: s.scratch.Dir},
-		transport: newTransport(opts, s.log, v),
+		fsm:       &fsm{store: opts.Store, log: s.log, syncing: s.syncing, disk: s.disk, scratch: s.scratch.Dir},
+		transport: newTransport(opts, s, v),
 	}
 	// A start that waits for a full disk can be interrupted.
 	stop := context.AfterFunc(ctx, n.disk.stopRetrying)
@@ -112,6 +113,7 @@ func start(ctx context.Context, opts Options, s *storage) (*Node, error) {
 	running, shutDown := context.WithCancel(context.Background())
 	n.shutDown = shutDown
 	n.running.Go(func() { n.filterRequests(running) })
+	n.running.Go(func() { s.syncing.run(running) })
 	n.disk.node.Store(n)
 	n.observer = raft.NewObserver(n.observed, false, func(o *raft.Observation) bool {
 		_, ok := o.Data.(raft.LeaderObservation)

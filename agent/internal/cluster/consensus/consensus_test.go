@@ -20,7 +20,7 @@ func TestAPipelineThatNobodyReadsTakesAFewMoreMessages(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	transport := newTransport(Options{Layer: plainLayer{listener}, Locate: func(string) string { return "" }, Logger: hclog.NewNullLogger()}, nil, nil)
+	transport := newTransport(Options{Layer: plainLayer{listener}, Locate: func(string) string { return "" }, Logger: hclog.NewNullLogger()}, &storage{syncing: new(syncingLog)}, nil)
 	defer transport.Close()
 	pipeline, err := transport.AppendEntriesPipeline("self", transport.LocalAddr())
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-hclog"
+	"github.com/hashicorp/raft"
 
 	"github.com/muster/muster/store"
 )
@@ -59,6 +60,12 @@ func (d *disk) failure() error { return context.Cause(d.failed) }
 func (d *disk) isOnlyVoter() bool {
 	n := d.node.Load()
 	return n != nil && n.IsOnlyVoter()
+}
+
+// isLeader is false until Raft runs.
+func (d *disk) isLeader() bool {
+	n := d.node.Load()
+	return n != nil && n.State() == raft.Leader
 }
 
 func isTransient(err error) bool { return store.Transient(err) || errors.Is(err, syscall.ENOSPC) }

@@ -15,6 +15,7 @@ import (
 type fsm struct {
 	store   *store.Store
 	log     *boundedLog
+	syncing *syncingLog
 	disk    *disk
 	scratch string
 	// applied spares the store the entries that Raft replays after a restart.
@@ -72,6 +73,9 @@ func (m *fsm) applyFirst(logs []*raft.Log) (outcomes [][]store.Outcome, err erro
 		}
 		// An entry that could not be read has been replaced by an empty one.
 		if err := m.disk.failure(); err != nil {
+			return err
+		}
+		if err := m.syncing.syncThrough(batch[len(batch)-1].Index); err != nil {
 			return err
 		}
 		outcomes, err = m.store.ApplyLog(context.Background(), entries)

@@ -72,6 +72,8 @@ func (l *faultyLog) StoreLogs(entries []*raft.Log) error {
 	return l.memoryLog.StoreLogs(entries)
 }
 
+func (l *faultyLog) Append(entries []*raft.Log) error { return l.StoreLogs(entries) }
+
 func (l *faultyLog) SetUint64(key []byte, value uint64) error {
 	if err := l.writes.Load(); err != nil {
 		return *err
@@ -88,7 +90,7 @@ func openMemoryStore(t *testing.T, opts store.Options) *store.Store {
 
 // startSole starts a server with an empty database, which founds a cluster if the log is empty too.
 // It needs a synctest bubble.
-func startSole(t *testing.T, log logStore) *Node {
+func startSole(t *testing.T, log appendLog) *Node {
 	cfg := config.Default().Cluster
 	cfg.Bootstrap = true
 	opts := Options{

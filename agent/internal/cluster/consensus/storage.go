@@ -19,6 +19,7 @@ const logFile = "log.db"
 type storage struct {
 	disk      *disk
 	log       *boundedLog
+	syncing   *syncingLog
 	votes     raft.StableStore
 	snapshots *snapshotStore
 	scratch   *Scratch
@@ -55,12 +56,13 @@ func openStorage(ctx context.Context, opts Options, d *disk) (*storage, error) {
 	return s, nil
 }
 
-func newStorage(opts Options, d *disk, file logStore, closeFile func() error) (*storage, error) {
+func newStorage(opts Options, d *disk, file appendLog, closeFile func() error) (*storage, error) {
 	snapshots, err := openSnapshots(opts, d)
 	if err != nil {
 		return nil, err
 	}
-	retrying := retryingLog{file, d}
+	syncing := newSyncingLog(file, d)
+	retrying := retryingLog{syncing, d}
 	log, err := newBoundedLog(retrying)
 	if err != nil {
 		return nil, err
@@ -69,11 +71,14 @@ func newStorage(opts Options, d *disk, file logStore, closeFile func() error) (*
 	if err := d.failure(); err != nil {
 		return nil, err
 	}
-	return &storage{disk: d, log: log, votes: retrying, snapshots: snapshots, scratch: NewScratch(""), close: closeFile}, nil
+	return &storage{disk: d, log: log, syncing: syncing, votes: retrying, snapshots: snapshots, scratch: NewScratch(""), close: closeFile}, nil
 }
 
 // A memoryLog is the log of a server that has no disk.
 type memoryLog struct{ *raft.InmemStore }
+
+func (l memoryLog) Append(entries []*raft.Log) error { return l.StoreLogs(entries) }
+func (memoryLog) Sync() error                        { return nil }
 
 // Get returns nil for a key that was never set, as the file does. That is its only way to fail.
 func (l memoryLog) Get(key []byte) ([]byte, error) {

@@ -23,6 +23,7 @@ const (
 type transport struct {
 	*raft.NetworkTransport
 	log       *boundedLog
+	syncing   *syncingLog
 	voter     *voter
 	followers followers
 	// filtered has the requests that [Node.filterRequests] lets through.
@@ -30,8 +31,8 @@ type transport struct {
 	handleHeartbeat func(raft.RPC)
 }
 
-func newTransport(opts Options, log *boundedLog, v *voter) *transport {
-	return &transport{log: log, voter: v, filtered: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+func newTransport(opts Options, s *storage, v *voter) *transport {
+	return &transport{log: s.log, syncing: s.syncing, voter: v, filtered: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: opts.Layer, ServerAddressProvider: locator(opts.Locate), Logger: opts.Logger,
 		MaxPool: peerConns, MaxRPCsInFlight: pipelineDepth, Timeout: peerTimeout, MsgpackUseNewTimeFormat: true,
 	})}
@@ -75,6 +76,7 @@ func (t *transport) RequestPreVote(id raft.ServerID, address raft.ServerAddress,
 // sendEntries cuts a request down to one batch, and has its data in place while send runs. Raft
 // looks at the request afterwards to learn how far it has come, and sends the rest next.
 func (t *transport) sendEntries(to raft.ServerID, request *raft.AppendEntriesRequest, send func() error) error {
+	request.LeaderCommitIndex = t.syncing.capCommit(request.LeaderCommitIndex)
 	if len(request.Entries) == 0 {
 		return send()
 	}
