@@ -7,6 +7,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/muster/muster/agent/internal/catalog"
+	"github.com/muster/muster/agent/internal/cluster/remote"
 	"github.com/muster/muster/agent/internal/cluster/wire"
 	"github.com/muster/muster/store"
 )
@@ -32,9 +33,10 @@ type finalError struct{ error }
 // since the only voter of a cluster never sends one again.
 type requestID string
 
-func (id *requestID) get() string {
-	if *id == "" {
+func (id *requestID) nextAttempt() remote.Attempt {
+	first := *id == ""
+	if first {
 		*id = requestID(uuid.Must(uuid.NewV7()).String())
 	}
-	return string(*id)
+	return remote.Attempt{ID: string(*id), First: first}
 }

@@ -14,7 +14,7 @@ import (
 type remoteBackend struct{ *remote.Remote }
 
 func (r remoteBackend) apply(ctx context.Context, token string, id *requestID, c store.Command) (any, error) {
-	return r.Apply(ctx, token, id.get(), c)
+	return r.Apply(ctx, token, id.nextAttempt(), c)
 }
 
 func (r remoteBackend) read(ctx context.Context, token string, q store.Query, opts catalog.ReadOptions) (catalog.Reply, error) {

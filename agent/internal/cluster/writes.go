@@ -24,14 +24,14 @@ func (s *Server) apply(ctx context.Context, token string, id *requestID, c store
 	if elsewhere, err := s.belongsToPrimary(ctx, c); err != nil {
 		return nil, err
 	} else if elsewhere {
-		return remote.ApplyWith(ctx, s.applyInPrimary, token, id.get(), c)
+		return remote.ApplyWith(ctx, s.applyInPrimary, token, id.nextAttempt(), c)
 	}
 	if *id != "" || !s.raft.IsOnlyVoter() {
-		return s.replica.Submit(ctx, token, c, l.logFor(id.get()))
+		return s.replica.Submit(ctx, token, c, l.logFor(id.nextAttempt()))
 	}
 	// The only voter has no election to lose, so it spares the state machine an ID to remember.
 	// Without one, a write that may be in the log must not be tried again.
-	result, err := s.replica.Submit(ctx, token, c, l.logFor(""))
+	result, err := s.replica.Submit(ctx, token, c, l.logFor(remote.Attempt{First: true}))
 	if errors.Is(err, consensus.ErrUndecided) {
 		return nil, finalError{err}
 	}
@@ -62,7 +62,7 @@ func (s *Server) serveApply(ctx context.Context, request *wire.Frame) (*wire.Fra
 	} else if elsewhere {
 		return s.applyInPrimary(ctx, request)
 	}
-	result, err := s.replica.Submit(store.WithRequester(ctx, request.Requester), request.Token, c, l.logFor(request.ID))
+	result, err := s.replica.Submit(store.WithRequester(ctx, request.Requester), request.Token, c, l.logFor(remote.Attempt{ID: request.ID, First: request.First}))
 	if err != nil {
 		return nil, err
 	}
@@ -79,16 +79,17 @@ func commandOf(request *wire.Frame) (store.Command, error) {
 
 // submit is the term's [catalog.Leader].
 func (l *leadership) submit(ctx context.Context, c store.Command) (any, error) {
-	return l.server.replica.Store.Submit(ctx, store.Unrestricted, c, l.logFor(""))
+	return l.server.replica.Store.Submit(ctx, store.Unrestricted, c, l.logFor(remote.Attempt{}))
 }
 
-// logFor returns the log as the request with this ID, which may be empty, uses it.
-func (l *leadership) logFor(request string) *store.Log {
+// logFor returns the log as one attempt at a request uses it. The ID may be empty.
+func (l *leadership) logFor(attempt remote.Attempt) *store.Log {
 	return &store.Log{
-		Request: request,
-		Knows:   func(tag string) bool { return l.serverWithout(tag) == "" },
+		Request:      attempt.ID,
+		FirstAttempt: attempt.First,
+		Knows:        func(tag string) bool { return l.serverWithout(tag) == "" },
 		Commit: func(ctx context.Context, m store.Message, precondition func() error) (any, error) {
-			return l.replicate(ctx, m, request, precondition)
+			return l.replicate(ctx, m, attempt.ID, precondition)
 		},
 		Verify: l.Verify,
 	}

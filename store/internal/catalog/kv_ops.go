@@ -50,7 +50,8 @@ type KVOp struct {
 }
 
 var _ = engine.DefineCommand[KVOp]("kv/1", "API request").
-	ValidatedBy(KVOp.validate)
+	ValidatedBy(KVOp.validate).
+	ContendedBy(KVOp.lockKey, KVOp.isLockedOut)
 
 // An unmetError is a condition that does not hold. It fails a transaction, but a lone
 // operation just answers false.
@@ -142,27 +143,52 @@ func (op *KVOp) write(tx *engine.Tx) (*KVEntry, error) {
 
 var errMissingSession = model.Errorf(model.Rejected, "missing session")
 
-func acquireLock(tx *engine.Tx, e *KVEntry, session string) error {
+// mayLock returns the session's ID as it is stored, if it holds the key or can take it.
+func mayLock(tx *engine.Reader, key, session string) (id string, err error) {
 	if session == "" {
-		return errMissingSession
+		return "", errMissingSession
 	}
 	state, err := sqlite.SelectOne[struct {
-		ID      string
-		Delayed bool
-	}](tx.Conn, `SELECT id, EXISTS (SELECT 1 FROM lock_delays WHERE key = ?) AS delayed FROM sessions WHERE id = ?`, e.Key, session)
+		ID, Holder string
+		Delayed    bool
+	}](tx.Conn, `
+		SELECT id, coalesce((SELECT session_id FROM kv WHERE key = ?1), '') AS holder,
+			EXISTS (SELECT 1 FROM lock_delays WHERE key = ?1) AS delayed
+		FROM sessions WHERE id = ?2`, key, session)
 	switch {
 	case err != nil:
-		return err
+		return "", err
 	case state == nil:
-		return model.Errorf(model.Rejected, "invalid session %q", session)
-	case e.Session == state.ID:
-		return nil
-	case e.Session != "":
-		return unmet("failed to lock key %q, lock is already held", e.Key)
+		return "", model.Errorf(model.Rejected, "invalid session %q", session)
+	case state.Holder == state.ID:
+	case state.Holder != "":
+		return "", unmet("failed to lock key %q, lock is already held", key)
 	case state.Delayed:
-		return unmet("failed to lock key %q due to lock delay", e.Key)
+		return "", unmet("failed to lock key %q due to lock delay", key)
 	}
-	e.Session, e.FencingToken = state.ID, tx.NextIndex()
+	return state.ID, nil
+}
+
+func (op KVOp) lockKey() string {
+	if op.Verb != VerbLock {
+		return ""
+	}
+	return op.Key
+}
+
+// isLockedOut leaves any other failure for the log to find.
+func (op KVOp) isLockedOut(tx *engine.Reader) bool {
+	_, err := mayLock(tx, op.Key, op.Session)
+	_, lockedOut := errors.AsType[unmetError](err)
+	return lockedOut
+}
+
+func acquireLock(tx *engine.Tx, e *KVEntry, session string) error {
+	id, err := mayLock(tx.Reader, e.Key, session)
+	if err != nil || e.Session == id {
+		return err
+	}
+	e.Session, e.FencingToken = id, tx.NextIndex()
 	e.LockIndex++
 	return changedHolder(tx, model.EventLock, e.Key, e.Session)
 }

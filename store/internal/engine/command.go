@@ -45,6 +45,8 @@ type commandType struct {
 	admit     func(Command, Admission) error
 	unchanged func(Command, *Reader) (any, error)
 	redact    func(any, model.Permit) any
+	subject   func(Command) string
+	lost      func(Command, *Reader) bool
 }
 
 var (
@@ -73,6 +75,7 @@ func DefineCommand[C CommandOf[R], R any](tag, cause string) CommandDefinition[C
 		admit:     func(Command, Admission) error { return nil },
 		unchanged: func(Command, *Reader) (any, error) { return *new(R), nil },
 		redact:    func(result any, _ model.Permit) any { return result },
+		subject:   func(Command) string { return "" },
 	}
 	commandTypes[reflect.TypeFor[C]()], commandTags[tag] = t, t
 	return CommandDefinition[C, R]{t}

@@ -48,9 +48,10 @@ type Options struct {
 // A Engine applies commands to an open database, and answers queries from it. Its methods may
 // be called concurrently.
 type Engine struct {
-	opts  Options
-	clock clock
-	self  atomic.Pointer[model.Node]
+	contests contests
+	opts     Options
+	clock    clock
+	self     atomic.Pointer[model.Node]
 
 	db     *sqlite.DB
 	cache  *cache.Cache

@@ -15,6 +15,8 @@ const maxSubmissions = 16
 type Log struct {
 	// Request is the ID that Commit gives the entry, if any. See [Engine.EncodeEntry].
 	Request string
+	// FirstAttempt means that the request has not been sent before.
+	FirstAttempt bool
 	// Knows reports whether every server can apply commands with this tag.
 	Knows func(tag string) bool
 	// Commit returns the command's result. Given a precondition, it waits until every earlier entry
@@ -61,7 +63,15 @@ func (e *Engine) submitOnce(ctx context.Context, p model.Permit, c Command, log 
 	if log == nil {
 		return e.applyAssuming(ctx, p, c, check.assumed)
 	}
-	return e.commit(ctx, p, c, check.assumed, log)
+	commit := func() (any, error) { return e.commit(ctx, p, c, check.assumed, log) }
+	if !log.FirstAttempt || typeOf(c).subject(c) == "" {
+		return commit()
+	}
+	result, lost, err := e.commitUnlessLost(ctx, c, commit)
+	if err == nil && lost {
+		err = log.Verify(ctx) // another leader may have seen a release
+	}
+	return result, err
 }
 
 // An Admission is how one command reads the catalog before the log: see [CommandDefinition.AdmittedBy].

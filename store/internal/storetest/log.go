@@ -22,6 +22,10 @@ type Log struct {
 	Entries []engine.LogEntry
 	// Older makes the follower one that knows only the first release's tags.
 	Older bool
+	// FirstAttempts marks each request as one that has not been sent before.
+	FirstAttempts bool
+	// Deposed is the error, if any, of confirming the leader.
+	Deposed error
 	// Overtake, if set, runs between a command's admission and its place in the log. Around wraps its apply.
 	Overtake func()
 	Around   func(apply func())
@@ -59,9 +63,10 @@ func (l *Log) AppendUnchecked(c engine.Command, request string) engine.Outcome {
 
 func (l *Log) Submit(p model.Permit, c engine.Command, request string) (any, error) {
 	return l.Leader.Submit(context.Background(), p, c, &engine.Log{
-		Request: request,
-		Knows:   func(tag string) bool { return !l.Older || !slices.Contains(laterTags, tag) },
-		Verify:  func(context.Context) error { return nil },
+		Request:      request,
+		FirstAttempt: l.FirstAttempts,
+		Knows:        func(tag string) bool { return !l.Older || !slices.Contains(laterTags, tag) },
+		Verify:       func(context.Context) error { return l.Deposed },
 		Commit: func(_ context.Context, m engine.Message, precondition func() error) (any, error) {
 			if l.Overtake != nil {
 				l.Overtake()

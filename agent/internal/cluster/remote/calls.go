@@ -31,21 +31,32 @@ func (r *Remote) address(ctx context.Context, request *wire.Frame) (err error) {
 	return err
 }
 
-// Apply has the leader commit a command. All that are sent with one ID take effect once.
-func (r *Remote) Apply(ctx context.Context, token, id string, c store.Command) (any, error) {
+// An Attempt is one sending of a command. All that have one ID take effect once.
+type Attempt struct {
+	ID    string
+	First bool
+}
+
+// Apply has the leader commit a command.
+func (r *Remote) Apply(ctx context.Context, token string, attempt Attempt, c store.Command) (any, error) {
+	if r.opts.Rebalance != nil && r.relayTo == "" {
+		r.writes.note()
+	}
 	send := func(ctx context.Context, request *wire.Frame) (*wire.Frame, error) {
 		return r.Call(ctx, wire.Apply, request)
 	}
-	return ApplyWith(ctx, send, token, id, c)
+	return ApplyWith(ctx, send, token, attempt, c)
 }
 
 // ApplyWith is [Remote.Apply] over another way of sending the request.
-func ApplyWith(ctx context.Context, send func(context.Context, *wire.Frame) (*wire.Frame, error), token, id string, c store.Command) (any, error) {
+func ApplyWith(ctx context.Context, send func(context.Context, *wire.Frame) (*wire.Frame, error), token string, attempt Attempt, c store.Command) (any, error) {
 	m, err := store.EncodeCommand(c)
 	if err != nil {
 		return nil, err
 	}
-	response, err := send(ctx, &wire.Frame{Token: token, ID: id, Tag: m.Tag, Body: m.Body, Requester: store.RequesterOf(ctx)})
+	response, err := send(ctx, &wire.Frame{
+		Token: token, ID: attempt.ID, First: attempt.First, Tag: m.Tag, Body: m.Body, Requester: store.RequesterOf(ctx),
+	})
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ func TestAServerThatCannotRelayGetsNoRequestForAnotherDatacenter(t *testing.T) {
 
 	far := r.In("dc2")
 	_, errRead := far.Read(ctx, "", someKey.query, catalog.ReadOptions{Cached: true})
-	_, errApply := far.Apply(ctx, "", "id", store.KVOp{Verb: store.VerbSet, Key: "key"})
+	_, errApply := far.Apply(ctx, "", Attempt{ID: "id"}, store.KVOp{Verb: store.VerbSet, Key: "key"})
 	_, errRestore := far.Restore(ctx, "", func() io.Reader { return nil })
 	for _, err := range []error{errRead, errApply, errRestore} {
 		if !errors.Is(err, errCannotRelay) {

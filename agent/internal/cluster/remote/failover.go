@@ -48,8 +48,8 @@ func (r *Remote) nextServer(last string, servers []string) string {
 	return slices.MinFunc(servers, func(a, b string) int { return cmp.Compare(distance(a), distance(b)) })
 }
 
-// monitor pings the current connection, and switches servers when it is time to rebalance or the
-// server has no leader. It returns the connection that has replaced c, or nil if c is lost.
+// monitor pings the current connection, and switches servers when it is time to rebalance, the server has
+// no leader, or a busy client is not with the leader. It returns the connection that has replaced c, or nil if c is lost.
 func (r *Remote) monitor(ctx context.Context, c *conn) *conn {
 	interval := r.opts.PingInterval
 	since, stay := time.Now(), time.Duration(math.MaxInt64)
@@ -58,6 +58,8 @@ func (r *Remote) monitor(ctx context.Context, c *conn) *conn {
 	}
 	// Without a leader it pings more often, to learn of the next one soon.
 	leaderlessPauses := NewBackOff(firstPause, min(longestPause, interval))
+	// A leader that this client cannot reach is tried once, as no ping is sent during a dial.
+	triedLeader := ""
 	for {
 		pause := min(interval, stay-time.Since(since))
 		if r.KnownLeader() {
@@ -68,6 +70,7 @@ func (r *Remote) monitor(ctx context.Context, c *conn) *conn {
 		select {
 		case <-c.done:
 			return nil
+		case <-r.writes.turnedBusy:
 		case <-time.After(pause):
 		}
 		status, err := pingUntilSilent(ctx, c, r.timeout())
@@ -78,6 +81,16 @@ func (r *Remote) monitor(ctx context.Context, c *conn) *conn {
 		}
 		r.recordStatus(status)
 
+		if status.KnownLeader && r.writes.busy() {
+			if status.Leader == c.Address {
+				since = time.Now()
+			} else if status.Leader != triedLeader {
+				triedLeader = status.Leader
+				if next := r.switchTo(ctx, c, status.Leader); next != nil {
+					return next
+				}
+			}
+		}
 		age := time.Since(since)
 		mayBeCutOff := !status.KnownLeader && age >= interval // the other servers may have a leader
 		if age < stay && !mayBeCutOff {
@@ -90,36 +103,39 @@ func (r *Remote) monitor(ctx context.Context, c *conn) *conn {
 	}
 }
 
-// switchServer replaces the current connection if another server answers and has a leader.
-// It returns nil if none does, or if the current connection is carrying a snapshot.
+// switchServer goes round the other servers, and returns the first connection that has replaced old, or nil.
 func (r *Remote) switchServer(ctx context.Context, old *conn) *conn {
-	if r.isTransferring(old) {
-		return nil
-	}
 	servers, _ := r.opts.Servers()
 	address := old.Address
 	for range len(servers) - 1 {
 		address = r.nextServer(address, servers)
-		next, status, err := r.dial(ctx, address)
-		if err != nil {
-			r.opts.Logger.Debug("cannot connect to a server", "server", address, "error", err)
-			continue
+		if next := r.switchTo(ctx, old, address); next != nil {
+			return next
 		}
-		if !status.KnownLeader {
-			next.close()
-			continue
-		}
-		if !r.replaceUnlessTransferring(next) {
-			next.close()
-			return nil
-		}
-		r.recordStatus(status)
-		select {
-		case <-old.done:
-		case <-time.After(drainTimeout):
-			old.close()
-		}
-		return next
 	}
 	return nil
+}
+
+// switchTo replaces the current connection if that server answers and has a leader.
+// It returns nil if not, or if the current connection is carrying a snapshot.
+func (r *Remote) switchTo(ctx context.Context, old *conn, address string) *conn {
+	if r.isTransferring(old) {
+		return nil
+	}
+	next, status, err := r.dial(ctx, address)
+	if err != nil {
+		r.opts.Logger.Debug("cannot connect to a server", "server", address, "error", err)
+		return nil
+	}
+	if !status.KnownLeader || !r.replaceUnlessTransferring(next) {
+		next.close()
+		return nil
+	}
+	r.recordStatus(status)
+	select {
+	case <-old.done:
+	case <-time.After(drainTimeout):
+		old.close()
+	}
+	return next
 }

@@ -86,6 +86,7 @@ type shared struct {
 	sharedReads   sharedReads
 	subscriptions subscriptions
 	datacenters   datacenters
+	writes        writeRate
 	wg            sync.WaitGroup
 
 	mu      sync.Mutex
@@ -99,6 +100,7 @@ type shared struct {
 func New(opts Options) *Remote {
 	r := &Remote{shared: &shared{opts: opts, seed: maphash.MakeSeed()}}
 	r.status.Store(new(Status))
+	r.writes.turnedBusy = make(chan struct{}, 1)
 	r.generation, r.endGeneration = context.WithCancelCause(context.Background())
 	r.answers.relay = r.isFollower() || opts.Datacenter != ""
 	r.datacenters.init(opts.Contact.hold)

@@ -28,7 +28,9 @@ type Frame struct {
 	// Tag names the command, query or procedure whose JSON is the Body.
 	Tag string `json:",omitzero"`
 	// ID makes a command safe to send again. In a request for the status, it is the caller's node ID.
-	ID          string `json:",omitzero"`
+	ID string `json:",omitzero"`
+	// First marks a command that has not been sent before. Muster 0.1.0 marks none.
+	First       bool   `json:",omitzero"`
 	Consistency string `json:",omitzero"`
 	// Forwarded marks a request from a follower, which is not passed on again.
 	Forwarded bool `json:",omitzero"`
