@@ -7,11 +7,9 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster/muster/agent/internal/acl"
 	"github.com/muster/muster/agent/internal/catalog"
 	"github.com/muster/muster/agent/internal/cluster"
 	"github.com/muster/muster/agent/internal/doctor"
-	"github.com/muster/muster/agent/internal/explain"
 	"github.com/muster/muster/agent/internal/mesh"
 	"github.com/muster/muster/store"
 )
@@ -21,12 +19,6 @@ type (
 	Diagnosis = doctor.Report
 	// A Finding is one line of a diagnosis.
 	Finding = doctor.Finding
-	// A Topology is a service with those that it calls and those that call it.
-	Topology = explain.Topology
-	// A PathQuestion asks whether one service can reach another.
-	PathQuestion = explain.Question
-	// An Explanation has the steps of a path or of a look-up, and the first that is broken.
-	Explanation = explain.Report
 )
 
 // DiagnoseOptions adjust a diagnosis.
@@ -179,49 +171,4 @@ func DiagnoseFile(ctx context.Context, path string, opts DiagnoseOptions) (Diagn
 	}
 	f.Condition = condition
 	return doctor.Examine(ctx, f), nil
-}
-
-// Topology returns a service's neighbors in the mesh, as far as the token may see them.
-func (a *Agent) Topology(ctx context.Context, token, service string, opts ReadOptions) (Topology, error) {
-	env, err := a.explaining(ctx, token, opts)
-	if err != nil {
-		return Topology{}, err
-	}
-	return explain.Map(ctx, env, service)
-}
-
-// ExplainPath follows a connection through the mesh, as far as the token may see it.
-func (a *Agent) ExplainPath(ctx context.Context, token string, q PathQuestion, opts ReadOptions) (Explanation, error) {
-	env, err := a.explaining(ctx, token, opts)
-	if err != nil {
-		return Explanation{}, err
-	}
-	return explain.Path(ctx, env, q)
-}
-
-// ExplainName says why this agent's DNS answers as it does for a service, or for a whole name.
-func (a *Agent) ExplainName(ctx context.Context, token, name string, opts ReadOptions) (Explanation, error) {
-	env, err := a.explaining(ctx, token, opts)
-	if err != nil {
-		return Explanation{}, err
-	}
-	return explain.Name(ctx, env, explain.DNS{Server: a.dns, Rights: a.dnsPermit}, name)
-}
-
-func (a *Agent) dnsPermit(ctx context.Context) (store.Permit, error) {
-	grant, err := a.access.resolve(ctx, a.access.tokens.For(acl.DNS))
-	return grant.Permit, err
-}
-
-func (a *Agent) explaining(ctx context.Context, token string, opts ReadOptions) (*explain.Env, error) {
-	grant, err := a.access.grant(ctx, token)
-	if err != nil {
-		return nil, err
-	}
-	cfg := a.Config()
-	return &explain.Env{
-		Node: cfg.Node.Name, Datacenters: a.datacenters, Local: a.store, Now: time.Now(),
-		Default: mesh.DefaultVerdict(cfg), MergeEntries: cfg.EnableCentralServiceConfig, MeshOff: cfg.Mode.IsServer() && !cfg.Connect.Enabled,
-		Token: a.access.orDefault(token), Permit: grant.Permit, Anonymous: token == "", Consistency: opts.Consistency,
-	}, nil
 }

@@ -2,6 +2,7 @@ package httpapi
 
 import (
 	"net/http"
+	"slices"
 	"strings"
 	"time"
 
@@ -184,13 +185,13 @@ func (s *api) aclReplication(w http.ResponseWriter, r *request) error {
 		LastSuccess, LastError                                     time.Time
 		WithheldDeletions                                          int `json:",omitzero"`
 	}
-	if report.Copies(store.ReplicatedPolicies) {
+	if slices.Contains(report.Kinds, store.ReplicatedPolicies) {
 		status.Enabled, status.Running, status.SourceDatacenter = true, true, report.Primary
 		status.ReplicationType, status.ReplicatedIndex, status.ReplicatedRoleIndex = "policies", report.Index, report.Index
 		status.LastSuccess, status.LastError, status.LastErrorMessage = report.LastSuccess, report.LastError, report.LastErrorMessage
 		status.WithheldDeletions = report.Withheld
 	}
-	if report.Copies(store.ReplicatedTokens) {
+	if slices.Contains(report.Kinds, store.ReplicatedTokens) {
 		status.ReplicationType, status.ReplicatedTokenIndex = "tokens", report.Index
 	}
 	return writeJSON(w, r, &status)

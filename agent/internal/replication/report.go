@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"math"
-	"slices"
 	"time"
 
 	"github.com/muster/muster/agent/internal/catalog"
@@ -41,9 +40,6 @@ type Report struct {
 	Withheld  int
 	Deletions []store.WithheldDeletion
 }
-
-// Copies reports whether the datacenter copies objects of a kind.
-func (r *Report) Copies(kind store.ReplicatedKind) bool { return slices.Contains(r.Kinds, kind) }
 
 // Summary asks the leader for a report without its Deletions. That takes no right.
 func Summary(ctx context.Context, c catalog.Catalog) (Report, error) {
