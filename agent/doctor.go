@@ -73,11 +73,8 @@ func (a *Agent) Diagnose(ctx context.Context, token string, opts DiagnoseOptions
 	a.askServers(ctx, f)
 	if member := a.cluster.member; member != nil {
 		f.Live.Clone = member.Pool().Withdrawn()
-		f.Live.Mismatches, f.Live.MismatchError = a.mismatches(ctx, token)
-		f.Live.Bridge = a.bridgeIfAny(ctx, token)
-		f.Live.Replication = a.replicationIfAny(ctx)
 		f.Live.Leaderless = a.leaderlessElsewhere()
-		f.Live.CATrouble = a.caTrouble(ctx, token)
+		a.askLeader(ctx, token, f.Live)
 	}
 	return doctor.Examine(ctx, f), nil
 }
@@ -99,6 +96,49 @@ func (a *Agent) askServers(ctx context.Context, f *doctor.Facts) {
 	}
 }
 
+// askLeader adds what only the leader knows. Each question has leaderTimeout to itself.
+func (a *Agent) askLeader(ctx context.Context, token string, live *doctor.Live) {
+	ask := func(question func(context.Context) error) error {
+		if !a.KnownLeader() {
+			return errors.New("there is no leader")
+		}
+		ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
+		defer cancel()
+		return question(ctx)
+	}
+	live.MismatchError = ask(func(ctx context.Context) (err error) {
+		live.Mismatches, err = a.mismatches(ctx, token)
+		return err
+	})
+	// The other errors are no findings: the lack of a leader is one already, and an older leader lacks these procedures.
+	_ = ask(func(ctx context.Context) (err error) {
+		live.Bridge, err = a.BridgeStatus(ctx, token)
+		return err
+	})
+	_ = ask(func(ctx context.Context) (err error) {
+		live.Replication, err = a.ReplicationSummary(ctx)
+		return err
+	})
+	_ = ask(func(ctx context.Context) (err error) {
+		live.CATrouble, err = mesh.GetTrouble.Call(ctx, a.cluster.catalog, a.access.orDefault(token), struct{}{})
+		return err
+	})
+}
+
+// mismatches returns the servers whose catalogs differ.
+func (a *Agent) mismatches(ctx context.Context, token string) (found []doctor.Mismatch, err error) {
+	health, err := cluster.GetHealth.Call(ctx, a.cluster.catalog, a.access.orDefault(token), struct{}{})
+	if err != nil {
+		return nil, err
+	}
+	for _, server := range health.Servers {
+		if server.Mismatch != "" {
+			found = append(found, doctor.Mismatch{Server: server.Name, Leader: server.Leader, Reason: server.Mismatch})
+		}
+	}
+	return found, nil
+}
+
 // leaderlessElsewhere is empty on a client, or the loss of one datacenter would raise an alarm on every node of the others.
 func (a *Agent) leaderlessElsewhere() map[string]time.Duration {
 	if a.cluster.replica == nil {
@@ -111,55 +151,6 @@ func (a *Agent) leaderlessElsewhere() map[string]time.Duration {
 		}
 	}
 	return away
-}
-
-// caTrouble ignores an error, for the same reasons as [Agent.bridgeIfAny].
-func (a *Agent) caTrouble(ctx context.Context, token string) (trouble *mesh.Trouble) {
-	if a.KnownLeader() {
-		ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
-		defer cancel()
-		trouble, _ = mesh.GetTrouble.Call(ctx, a.cluster.catalog, a.access.orDefault(token), struct{}{})
-	}
-	return trouble
-}
-
-// bridgeIfAny ignores an error. Without a leader that is a finding already, and an older leader has no bridge.
-func (a *Agent) bridgeIfAny(ctx context.Context, token string) (status BridgeStatus) {
-	if a.KnownLeader() {
-		ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
-		defer cancel()
-		status, _ = a.BridgeStatus(ctx, token)
-	}
-	return status
-}
-
-// replicationIfAny ignores an error, as bridgeIfAny does.
-func (a *Agent) replicationIfAny(ctx context.Context) (report ReplicationReport) {
-	if a.KnownLeader() {
-		ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
-		defer cancel()
-		report, _ = a.ReplicationSummary(ctx)
-	}
-	return report
-}
-
-// mismatches asks the leader which servers' catalogs differ.
-func (a *Agent) mismatches(ctx context.Context, token string) (found []doctor.Mismatch, err error) {
-	if !a.KnownLeader() {
-		return nil, errors.New("there is no leader")
-	}
-	ctx, cancel := context.WithTimeout(ctx, leaderTimeout)
-	defer cancel()
-	health, err := cluster.GetHealth.Call(ctx, a.cluster.catalog, a.access.orDefault(token), struct{}{})
-	if err != nil {
-		return nil, err
-	}
-	for _, server := range health.Servers {
-		if server.Mismatch != "" {
-			found = append(found, doctor.Mismatch{Server: server.Name, Leader: server.Leader, Reason: server.Mismatch})
-		}
-	}
-	return found, nil
 }
 
 // DiagnoseFile examines what an agent's database tells, whether or not the agent is running.

@@ -48,18 +48,8 @@ func (m *metrics) watchParts(cfg *config.Config, replica *catalog.Replica, autho
 		return
 	}
 	replica.Measure(m.Registry)
-	m.GaugeFunc("muster.vault.failing", func() float64 {
-		if authority.VaultFault() != nil {
-			return 1
-		}
-		return 0
-	})
-	m.GaugeFunc("muster.ca.secondary.failing", func() float64 {
-		if authority.Trouble() != nil {
-			return 1
-		}
-		return 0
-	})
+	m.GaugeFunc("muster.vault.failing", func() float64 { return oneIf(authority.VaultFault() != nil) })
+	m.GaugeFunc("muster.ca.secondary.failing", func() float64 { return oneIf(authority.Trouble() != nil) })
 	m.watchCatalog(replica.Store, cfg.Datacenter)
 	if cfg.Mode != config.Standalone {
 		m.KeepRaftMetrics()
@@ -96,12 +86,7 @@ func (m *metrics) watchStore(db *store.Store, sidecarPorts store.PortRange) {
 
 // watchLeadership reports whether the agent leads, and while it does, the seconds that the mesh's CA has left.
 func (m *metrics) watchLeadership(leads func() bool) {
-	m.GaugeFunc("server.isLeader", func() float64 {
-		if leads() {
-			return 1
-		}
-		return 0
-	})
+	m.GaugeFunc("server.isLeader", func() float64 { return oneIf(leads()) })
 	expiries := func() (root, signing time.Time) {
 		if !leads() {
 			return time.Time{}, time.Time{}
@@ -120,6 +105,13 @@ func (m *metrics) watchLeadership(leads func() bool) {
 		_, signing := expiries()
 		return secondsUntil(signing)
 	})
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
 }
 
 // secondsUntil returns NaN, which hides a gauge, for the zero time.

@@ -47,10 +47,5 @@ func watchSchedule(r *telemetry.Registry, schedule *snapshots.Schedule) {
 		}
 		return math.NaN()
 	})
-	r.GaugeFunc("muster.snapshots.overdue", func() float64 {
-		if schedule.Status().Overdue(time.Now()) {
-			return 1
-		}
-		return 0
-	})
+	r.GaugeFunc("muster.snapshots.overdue", func() float64 { return oneIf(schedule.Status().Overdue(time.Now())) })
 }

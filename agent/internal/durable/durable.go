@@ -28,7 +28,7 @@ func ReplaceFile(path string, content []byte) error {
 	if err := os.Rename(file.Name(), path); err != nil {
 		return err
 	}
-	return syncDir(filepath.Dir(path))
+	return SyncDir(filepath.Dir(path))
 }
 
 // MakeDir creates a private directory and its missing parents, so that they outlast a power cut.
@@ -47,10 +47,11 @@ func MakeDir(path string) error {
 	if err := os.MkdirAll(path, 0o700); err != nil {
 		return err
 	}
-	return syncDir(parent)
+	return SyncDir(parent)
 }
 
-func syncDir(path string) error {
+// SyncDir makes the names in a directory outlast a power cut.
+func SyncDir(path string) error {
 	if runtime.GOOS == "windows" {
 		return nil // it cannot flush a directory
 	}

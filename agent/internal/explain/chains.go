@@ -1,11 +1,9 @@
 package explain
 
 import (
-	"cmp"
 	"context"
 	"math"
 	"strings"
-	"time"
 
 	"github.com/muster/muster/agent/internal/xds/proxy"
 	"github.com/muster/muster/store"
@@ -68,10 +66,7 @@ func splitsOf(c *store.Chain, node *store.ChainNode, b branch) (all []branch) {
 // chainQuery asks for the chain that a sidecar is given for one of its upstreams.
 func chainQuery(p *store.Proxy, u *store.Upstream) store.DiscoveryChain {
 	settings, _ := proxy.ParseUpstreamSettings(u.Config) // what is wrong with them shows in the proxy's state
-	return store.DiscoveryChain{Service: u.DestinationName, Datacenter: u.Datacenter, Overrides: store.ChainOverrides{
-		Protocol: string(settings.Protocol), MeshGateway: cmp.Or(u.MeshGateway, p.MeshGateway).Mode,
-		ConnectTimeout: store.Duration(time.Duration(settings.ConnectTimeoutMs) * time.Millisecond),
-	}}
+	return (&proxy.Upstream{Upstream: *u, Settings: settings}).ChainQuery(p)
 }
 
 func isQuery(u *store.Upstream) bool { return u.DestinationType == "prepared_query" }

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"github.com/muster/muster/store"
@@ -148,11 +149,7 @@ func Map(ctx context.Context, env *Env, service string) (Topology, error) {
 
 // bounded puts first what somebody has asked for by name.
 func (m *mapping) bounded(found links) []link {
-	all := make([]link, 0, len(found))
-	for _, l := range found {
-		all = append(all, l)
-	}
-	slices.SortFunc(all, func(a, b link) int {
+	all := slices.SortedFunc(maps.Values(found), func(a, b link) int {
 		return cmp.Or(cmp.Compare(a.via, b.via), cmp.Compare(a.name, b.name), cmp.Compare(a.datacenter, b.datacenter), cmp.Compare(a.kind, b.kind))
 	})
 	return limit(m, all, maxNeighbors)

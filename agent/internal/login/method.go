@@ -2,6 +2,7 @@ package login
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"maps"
 	"strings"
@@ -56,7 +57,7 @@ func decodeConfig(m *store.AuthMethod, config any) error {
 		return err
 	}
 	if err := decoder.Decode(values); err != nil {
-		return fmt.Errorf("%s", strings.Join(strings.Fields(err.Error()), " "))
+		return errors.New(strings.Join(strings.Fields(err.Error()), " "))
 	}
 	return nil
 }

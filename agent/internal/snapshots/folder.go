@@ -8,11 +8,11 @@ import (
 	"net/url"
 	"os"
 	"path/filepath"
-	"runtime"
 	"strings"
 	"syscall"
 	"time"
 
+	"github.com/muster/muster/agent/internal/durable"
 	"github.com/muster/muster/store"
 )
 
@@ -66,7 +66,11 @@ func (f folder) write(taken time.Time, archive func(io.Writer) error) error {
 	if err := os.Rename(partial, f.path(taken)); err != nil {
 		return err
 	}
-	return syncDir(f.dir)
+	// Some network and FUSE mounts cannot sync a directory, and they are likely places for snapshots.
+	if err := durable.SyncDir(f.dir); !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, syscall.EINVAL) {
+		return err
+	}
+	return nil
 }
 
 func fill(file *os.File, archive func(io.Writer) error) error {
@@ -80,22 +84,6 @@ func fill(file *os.File, archive func(io.Writer) error) error {
 		return fmt.Errorf("read the snapshot back: %w", err)
 	}
 	return file.Sync()
-}
-
-func syncDir(path string) error {
-	if runtime.GOOS == "windows" {
-		return nil // it cannot flush a directory
-	}
-	dir, err := os.Open(path)
-	if err != nil {
-		return err
-	}
-	defer dir.Close()
-	// Nor can some network and FUSE mounts, which are likely places for snapshots.
-	if err := dir.Sync(); !errors.Is(err, errors.ErrUnsupported) && !errors.Is(err, syscall.EINVAL) {
-		return err
-	}
-	return nil
 }
 
 // prune keeps that many of the snapshots up to the newest, or all of them if retain is 0.

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"context"
 	"io"
+	"maps"
 	"net/http"
 	"net/url"
 	"strings"
@@ -71,9 +72,7 @@ func (h *httpFlags) url(c *api.Config, r request) string {
 	if h.stale && r.method == http.MethodGet {
 		params.Set("stale", "")
 	}
-	for name, values := range r.params {
-		params[name] = values
-	}
+	maps.Copy(params, r.params)
 	host := c.Address
 	if strings.Contains(host, "/") {
 		host = "localhost" // the transport dials the Unix socket

@@ -3,8 +3,10 @@
 package proxy
 
 import (
+	"cmp"
 	"net/netip"
 	"strings"
+	"time"
 
 	"github.com/muster/muster/store"
 )
@@ -86,6 +88,14 @@ type Queried struct {
 
 // IsQuery reports whether the upstream is a prepared query.
 func (u *Upstream) IsQuery() bool { return u.DestinationType == "prepared_query" }
+
+// ChainQuery asks for the discovery chain that a proxy follows for the upstream.
+func (u *Upstream) ChainQuery(p *store.Proxy) store.DiscoveryChain {
+	return store.DiscoveryChain{Service: u.DestinationName, Datacenter: u.Datacenter, Overrides: store.ChainOverrides{
+		Protocol: string(u.Settings.Protocol), MeshGateway: cmp.Or(u.MeshGateway, p.MeshGateway).Mode,
+		ConnectTimeout: store.Duration(time.Duration(u.Settings.ConnectTimeoutMs) * time.Millisecond),
+	}}
+}
 
 // ID names the upstream in listeners and routes.
 func (u *Upstream) ID() string {

@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"iter"
 	"slices"
-	"strings"
 	"time"
 
 	"github.com/muster/muster/agent/internal/catalog"
@@ -89,7 +88,7 @@ func (otherDatacenters) Follow(ctx context.Context, env *Env, _ string) iter.Seq
 	return func(yield func([]string, error) bool) {
 		for {
 			names, changed := env.Datacenters.Names()
-			if !yield(slices.SortedFunc(slices.Values(names[1:]), strings.Compare), nil) {
+			if !yield(slices.Sorted(slices.Values(names[1:])), nil) {
 				return
 			}
 			select {

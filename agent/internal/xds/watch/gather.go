@@ -1,13 +1,11 @@
 package watch
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"maps"
 	"net/netip"
 	"slices"
-	"time"
 
 	"github.com/muster/muster/agent/internal/xds/proxy"
 	"github.com/muster/muster/store"
@@ -138,10 +136,7 @@ func (g *gathering) upstream(registered store.Upstream) proxy.Upstream {
 			g.fault(what, errors.New("there is no such prepared query"))
 		}
 	default:
-		u.Chain = g.chain(what, store.DiscoveryChain{Service: u.DestinationName, Datacenter: u.Datacenter, Overrides: store.ChainOverrides{
-			Protocol: string(u.Settings.Protocol), MeshGateway: cmp.Or(u.MeshGateway, g.Service.Proxy.MeshGateway).Mode,
-			ConnectTimeout: store.Duration(time.Duration(u.Settings.ConnectTimeoutMs) * time.Millisecond),
-		}})
+		u.Chain = g.chain(what, u.ChainQuery(&g.Service.Proxy))
 	}
 	return u
 }
