@@ -12,8 +12,6 @@ import (
 	"strings"
 	"time"
 
-	"github.com/go-json-experiment/json"
-
 	"github.com/muster/muster/agent/internal/catalog"
 	"github.com/muster/muster/store"
 )
@@ -25,8 +23,6 @@ const (
 	maxBlockingTime = 11 * time.Minute
 	// firstReadTimeout is just above the time for which Consul holds a request during an election.
 	firstReadTimeout = 8 * time.Second
-	// copyWait is how long a new session waits for the copy of its node.
-	copyWait = 5 * time.Second
 )
 
 // A Request is one of the HTTP API that Consul is to answer.
@@ -219,45 +215,4 @@ func errUnreachable(r Request, cause error) error {
 		return store.Errorf(store.Rejected, "Consul owns this while the bridge runs, and cannot be reached: %v", cause)
 	}
 	return store.Errorf(store.Rejected, "Consul owns this while the bridge runs, and has not answered: %v. The request may have taken effect.", cause)
-}
-
-// A newSession is the body of a request for one, as every version of Consul reads it.
-type newSession struct {
-	Name                string
-	Node, Behavior, TTL string `json:",omitzero"`
-	LockDelay           store.Duration
-	// NodeChecks has the IDs of all its checks. Some versions take an empty one to mean that it has no others either.
-	NodeChecks []string
-}
-
-// rewriteSession takes the JSON of a [store.Session]. It ties one of Muster's nodes to the check of its
-// copy in the place of serfHealth, and waits for that copy, since the node may have only just joined.
-func (k *keeper) rewriteSession(ctx context.Context, r *Request) error {
-	var s store.Session
-	if err := json.Unmarshal(r.Body, &s); err != nil {
-		return store.Errorf(store.Invalid, "Request decode failed: %v", err)
-	}
-	body := newSession{
-		Name: s.Name, Node: s.Node, Behavior: s.Behavior, TTL: s.TTL, LockDelay: store.Duration(s.LockDelay), NodeChecks: slices.Concat(s.Checks, s.NodeChecks),
-	}
-	if s.ServiceChecks != nil {
-		for _, c := range *s.ServiceChecks {
-			body.NodeChecks = append(body.NodeChecks, c.ID)
-		}
-	}
-	if l := k.link.Load(); l != nil && k.isMember(s.Node) {
-		for i, id := range body.NodeChecks {
-			if id == store.SerfCheckID {
-				body.NodeChecks[i] = store.CopyCheckID
-			}
-		}
-		if !l.mirror.awaitCopy(ctx, s.Node, body.NodeChecks) {
-			return store.Errorf(store.Rejected, "Consul has no copy of node %q yet: see muster bridge status", s.Node)
-		}
-	}
-	slices.Sort(body.NodeChecks)
-	body.NodeChecks = slices.Compact(body.NodeChecks)
-	var err error
-	r.Body, err = json.Marshal(body)
-	return err
 }

@@ -3,26 +3,13 @@ package bridge
 import (
 	"context"
 	"maps"
-	"net/http"
 	"slices"
 	"sync"
 	"time"
-
-	"github.com/go-json-experiment/json"
-
-	"github.com/muster/muster/agent/internal/loop"
-	"github.com/muster/muster/store"
 )
 
-const (
-	// maxProblems bounds those that are shown.
-	maxProblems = 100
-	// Consul ends a session twice its TTL after the last renewal, so after 20 s of silence.
-	heartbeatTTL      = "10s"
-	heartbeatInterval = 2 * time.Second
-	// heartbeatTimeout leaves time to try another server, and turns the other calls from one that hangs.
-	heartbeatTimeout = 4 * time.Second
-)
+// maxProblems bounds those that are shown.
+const maxProblems = 100
 
 // health is what each part of a link has to report. Its methods may be called concurrently.
 type health struct {
@@ -92,38 +79,4 @@ func (l *link) report(ctx context.Context, part string, problems ...string) {
 	for _, p := range l.health.setProblems(part, problems) {
 		l.Logger.Warn("the bridge has a problem", "with", part, "problem", p)
 	}
-}
-
-// beat holds a session in Consul. By its end, a guard on that side can tell that the bridge is cut.
-func (l *link) beat(ctx context.Context) {
-	var id string
-	for {
-		var err error
-		beating, cancel := context.WithTimeout(ctx, heartbeatTimeout)
-		if id != "" {
-			_, err = l.consul.put(beating, "/v1/session/renew/"+id, nil, nil)
-		}
-		if id == "" || statusOf(err) == http.StatusNotFound {
-			id, err = l.newHeartbeat(beating)
-		}
-		cancel()
-		if err != nil {
-			l.report(ctx, "the heartbeat", err.Error())
-		} else {
-			l.report(ctx, "the heartbeat")
-		}
-		if !loop.Sleep(ctx, heartbeatInterval) {
-			return
-		}
-	}
-}
-
-func (l *link) newHeartbeat(ctx context.Context) (string, error) {
-	answer, err := l.consul.put(ctx, "/v1/session/create", nil, newSession{Name: store.HeartbeatSession, TTL: heartbeatTTL})
-	if err != nil {
-		return "", err
-	}
-	var session struct{ ID string }
-	err = json.Unmarshal(answer, &session)
-	return session.ID, err
 }

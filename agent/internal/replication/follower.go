@@ -205,24 +205,3 @@ func (f *Follower) advance(to cursor, complete uint64, fault error) {
 	}
 	f.status.Index, f.status.LastSuccess, f.status.BehindSince, f.status.Failing = complete, time.Now().UTC(), time.Time{}, false
 }
-
-// fail logs a failure unless it repeats the last.
-func (f *Follower) fail(err error) {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if !f.status.Failing || f.status.LastErrorMessage != err.Error() {
-		f.opts.Logger.Warn("replication is failing", "error", err)
-	}
-	f.status.LastError, f.status.LastErrorMessage, f.status.Failing = time.Now().UTC(), err.Error(), true
-	fallBehind(&f.status)
-}
-
-// fallBehind notes that the copy is no longer known to be up to date.
-func fallBehind(s *store.ReplicationStatus) {
-	if s.BehindSince.IsZero() {
-		s.BehindSince = s.LastSuccess
-	}
-	if s.BehindSince.IsZero() {
-		s.BehindSince = time.Now().UTC()
-	}
-}

@@ -3,12 +3,9 @@ package replication
 import (
 	"context"
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/muster/muster/agent/internal/catalog"
-	"github.com/muster/muster/agent/internal/loop"
-	"github.com/muster/muster/agent/internal/telemetry"
 	"github.com/muster/muster/store"
 )
 
@@ -71,22 +68,6 @@ func withheldMessage(primary string, count int) string {
 		"their deletion is withheld, see 'muster replication status'", primary, count)
 }
 
-func (f *Follower) currentStatus() store.ReplicationStatus {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	if f.leading && time.Since(f.status.LastSuccess) > overdueAfter {
-		fallBehind(&f.status)
-	}
-	return f.status
-}
-
-func lagOf(s store.ReplicationStatus) time.Duration {
-	if s.BehindSince.IsZero() {
-		return 0
-	}
-	return max(time.Since(s.BehindSince), 0)
-}
-
 func (f *Follower) report(ctx context.Context, in catalog.Invocation, request reportRequest) (Report, error) {
 	if err := admitReport(in.Permit, request.Detailed); err != nil {
 		return Report{}, err
@@ -132,83 +113,4 @@ func (f *Follower) accept(ctx context.Context, in catalog.Invocation, _ store.Do
 			return total, nil
 		}
 	}
-}
-
-// Run keeps this server's own row of the status up to date, until ctx ends. own is its datacenter's catalog.
-func (f *Follower) Run(ctx context.Context, own catalog.Catalog) {
-	var saved store.ReplicationStatus
-	for wait := time.Duration(0); loop.Sleep(ctx, wait); wait = mirrorInterval {
-		f.hearLeader(ctx, own)
-		status := f.currentStatus()
-		if status == saved {
-			continue
-		}
-		if err := f.store.SaveReplicationStatus(ctx, status); err == nil {
-			saved = status
-		} else if ctx.Err() == nil {
-			f.opts.Logger.Warn("cannot save the status of replication", "error", err)
-		}
-	}
-}
-
-func (f *Follower) isLeading() bool {
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	return f.leading
-}
-
-// hearLeader takes over the status of the leader, if that is another server.
-func (f *Follower) hearLeader(ctx context.Context, own catalog.Catalog) {
-	if f.isLeading() {
-		return
-	}
-	if err := f.opts.LeaderDissents(); err != nil {
-		f.fail(err)
-		return
-	}
-	ctx, cancel := context.WithTimeout(ctx, overdueAfter)
-	defer cancel()
-	status, err := getStatus.Call(ctx, own, "", store.Done{})
-	f.mu.Lock()
-	defer f.mu.Unlock()
-	switch {
-	case f.leading:
-	case err != nil:
-		fallBehind(&f.status) // without a leader nobody copies
-	default:
-		f.status = status
-	}
-}
-
-// Measure declares the metrics. Consul's are reported by the leader alone.
-func (f *Follower) Measure(to *telemetry.Registry) {
-	names := map[store.ReplicatedKind]string{
-		store.ReplicatedPolicies: "acl-policies", store.ReplicatedRoles: "acl-roles",
-		store.ReplicatedTokens: "acl-tokens", store.ReplicatedEntries: "config-entries",
-	}
-	ofLeader := func(name string, pick func(store.ReplicationStatus) float64) {
-		to.GaugeFunc(name, func() float64 {
-			if !f.isLeading() {
-				return math.NaN()
-			}
-			return pick(f.currentStatus())
-		})
-	}
-	for _, kind := range f.kinds {
-		ofLeader("leader.replication."+names[kind]+".index", func(s store.ReplicationStatus) float64 { return float64(s.Index) })
-		ofLeader("leader.replication."+names[kind]+".status", func(s store.ReplicationStatus) float64 {
-			if s.Failing || s.LastSuccess.IsZero() {
-				return 0
-			}
-			return 1
-		})
-	}
-	to.GaugeFunc("muster.replication.lag", func() float64 { return lagOf(f.currentStatus()).Seconds() })
-	to.GaugeFunc("muster.replication.withheld", func() float64 {
-		withheld, err := store.Get(context.Background(), f.store, store.Unrestricted, store.GetWithheld{})
-		if err != nil {
-			return math.NaN()
-		}
-		return float64(withheld.Count)
-	})
 }

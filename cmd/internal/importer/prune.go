@@ -10,37 +10,6 @@ import (
 	"github.com/muster/muster/store"
 )
 
-// maxRounds bounds how often [run.mirror] copies and prunes.
-const maxRounds = 3
-
-// mirror copies the cluster's state, and then deals with what only Muster has. In that order, what denies
-// something goes only after its successor has come. But an old object can be in a new one's way, as when a
-// policy has been made again under the same name. So what has failed gets another try after a removal.
-func (r *run) mirror(ctx context.Context) error {
-	counts, remarks := slices.Clone(r.Counts), len(r.Remarks)
-	for round := 1; ; round++ {
-		removed := r.removed()
-		// What restricts access goes before what it protects, and tokens before the services that use them.
-		for _, step := range []func(context.Context) error{
-			r.importACLs, r.ifOwned(ConfigEntries, r.importConfigEntries), r.ifOwned(Intentions, r.importIntentions),
-			r.importQueries, r.importKeys, r.importNodes, r.prune,
-		} {
-			if err := step(ctx); err != nil {
-				return err
-			}
-		}
-		if r.Complete() || r.DryRun || r.removed() == removed || round == maxRounds {
-			return nil
-		}
-		// The next round says all again, but for what has been removed.
-		r.Counts = slices.Clone(counts)
-		r.Remarks = append(r.Remarks[:remarks], slices.DeleteFunc(r.Remarks[remarks:], func(m Remark) bool { return m.Outcome != Removed })...)
-		for i := range r.Extras {
-			r.Extras[i].Left = 0
-		}
-	}
-}
-
 // An extra is an object that Muster has and Consul lacks.
 type extra struct {
 	name    string
