@@ -85,17 +85,17 @@ type reader struct {
 	opts  ReadOptions
 	// noWait makes a read fail with dns.ErrMustWait unless its answer is in memory.
 	noWait bool
-	// far, unless it is nil, bounds the waits for other datacenters. isFar says that in is one.
-	far   *dns.FarWaits
-	isFar bool
+	// remoteWaits, unless it is nil, bounds the waits for other datacenters. isRemote says that in is one.
+	remoteWaits *dns.RemoteWaits
+	isRemote    bool
 }
 
-// beginFarWait fails if too many are under way. Those of all failovers count under the empty name.
-func (r reader) beginFarWait(datacenter string) (end func(), err error) {
-	if r.far == nil {
+// beginRemoteWait fails if too many are under way. Those of all failovers count under the empty name.
+func (r reader) beginRemoteWait(datacenter string) (end func(), err error) {
+	if r.remoteWaits == nil {
 		return func() {}, nil
 	}
-	return r.far.Begin(datacenter)
+	return r.remoteWaits.Begin(datacenter)
 }
 
 // fetch answers a query. The caller must not modify the value.
@@ -109,8 +109,8 @@ func fetch[R any](ctx context.Context, r reader, q store.QueryOf[R]) (value R, r
 
 func (r reader) read(ctx context.Context, q store.Query) (Reply, error) {
 	if !r.noWait {
-		if r.isFar {
-			end, err := r.beginFarWait(r.in.Name)
+		if r.isRemote {
+			end, err := r.beginRemoteWait(r.in.Name)
 			if err != nil {
 				return Reply{}, err
 			}

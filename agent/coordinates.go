@@ -117,7 +117,7 @@ func (l locator) placesIn(ctx context.Context, r reader) (func(node string) *sto
 	if r.noWait {
 		return nil, dns.ErrMustWait
 	}
-	end, err := r.beginFarWait(r.in.Name)
+	end, err := r.beginRemoteWait(r.in.Name)
 	if err != nil {
 		return nil, err
 	}

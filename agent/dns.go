@@ -54,7 +54,7 @@ type dnsBackend struct {
 	datacenters *datacenter.Directory
 	tokens      *acl.Tokens
 	queries     queryRunner
-	far         dns.FarWaits
+	remoteWaits dns.RemoteWaits
 }
 
 func (b *dnsBackend) reader(mode dns.Mode, name string) (reader, error) {
@@ -63,7 +63,7 @@ func (b *dnsBackend) reader(mode dns.Mode, name string) (reader, error) {
 		return reader{}, dns.ErrNoDatacenter
 	}
 	cfg := &b.config.Load().DNS
-	r := reader{in: dc, isFar: !b.datacenters.IsLocal(dc), far: &b.far, token: b.tokens.For(acl.DNS), noWait: mode == dns.NoWait}
+	r := reader{in: dc, isRemote: !b.datacenters.IsLocal(dc), remoteWaits: &b.remoteWaits, token: b.tokens.For(acl.DNS), noWait: mode == dns.NoWait}
 	r.opts = ReadOptions{Consistency: DefaultRead, Cached: cfg.UseCache}
 	if cfg.AllowStale {
 		r.opts.Consistency, r.opts.MaxStale = StaleRead, cfg.MaxStale

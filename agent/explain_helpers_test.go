@@ -192,7 +192,7 @@ func (s *scene) readFrom(other *scene) {
 
 func (s *scene) env() *explain.Env {
 	s.t.Helper()
-	env, err := s.explaining(s.t.Context(), s.token, ReadOptions{})
+	env, err := s.explainEnv(s.t.Context(), s.token, ReadOptions{})
 	s.check(err)
 	s.alter(env)
 	return env
@@ -210,7 +210,7 @@ func (s *scene) explain() (report Explanation) {
 	return report
 }
 
-func (s *scene) topology(service string) Topology {
+func (s *scene) topology(service string) explain.Topology {
 	s.t.Helper()
 	topology, err := explain.Map(s.t.Context(), s.env(), service)
 	s.check(err)

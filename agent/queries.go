@@ -92,7 +92,7 @@ func (q queryRunner) run(ctx context.Context, r reader, run QueryRun) (*store.Qu
 func (q queryRunner) failOver(ctx context.Context, r reader, plan store.ExecuteQuery, empty *store.QueryResult) (*store.QueryResult, error) {
 	request := failover.Request{Plan: plan, Token: r.token, Consistency: r.opts.Consistency, Cached: r.opts.Cached}
 	if !r.noWait {
-		end, err := r.beginFarWait("")
+		end, err := r.beginRemoteWait("")
 		if err != nil {
 			return nil, err
 		}

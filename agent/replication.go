@@ -52,23 +52,23 @@ func (a *Agent) ReplicationSummary(ctx context.Context) (ReplicationReport, erro
 	if a.cluster.replica != nil && a.follower == nil && a.DatacenterOf(ctx) == a.Config().Datacenter {
 		return ReplicationReport{}, nil // which a server knows without a leader
 	}
-	if report := a.dissent(ctx); report != nil {
+	if report := a.ownReport(ctx); report != nil {
 		return *report, nil
 	}
 	return replication.Summary(ctx, a.catalogOf(ctx))
 }
 
-// dissent is [replication.Follower.Dissent], on a secondary's server that is asked about its own datacenter.
-func (a *Agent) dissent(ctx context.Context) *ReplicationReport {
+// ownReport is [replication.Follower.OwnReport], on a secondary's server that is asked about its own datacenter.
+func (a *Agent) ownReport(ctx context.Context) *ReplicationReport {
 	if a.follower == nil || !a.isHere(ctx) {
 		return nil
 	}
-	return a.follower.Dissent()
+	return a.follower.OwnReport()
 }
 
 // Replication asks the leader how the datacenter's copy of the primary is doing.
 func (a *Agent) Replication(ctx context.Context, token string) (ReplicationReport, error) {
-	if report := a.dissent(ctx); report != nil {
+	if report := a.ownReport(ctx); report != nil {
 		return *report, nil // it has no more than a summary, which takes no right
 	}
 	return replication.Details(ctx, a.catalogOf(ctx), a.access.orDefault(token))

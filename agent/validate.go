@@ -29,10 +29,10 @@ func Validate(ctx context.Context, args []string) (warnings []string, err error)
 		return warnings, err
 	}
 	cfg.Checks = withoutChecksOfRegistered(ctx, cfg)
-	return warnings, rehearse(ctx, cfg)
+	return warnings, dryRun(ctx, cfg)
 }
 
-func rehearse(ctx context.Context, cfg *config.Config) (err error) {
+func dryRun(ctx context.Context, cfg *config.Config) (err error) {
 	db, err := store.Open(ctx, storeOptions(cfg))
 	if err != nil {
 		return err

@@ -47,8 +47,8 @@ type Secondary struct {
 	// CaughtUp has the leader wait, briefly, until its rows have what the primary has now.
 	CaughtUp func(context.Context) bool
 
-	// loans has the *loan that is under way for a secret.
-	loans sync.Map
+	// lookups has the *primaryLookup that is under way for a secret.
+	lookups sync.Map
 }
 
 // hasCopy reports whether the rows have all global tokens.
@@ -125,8 +125,8 @@ func (s *Secondary) findOnLeader(ctx context.Context, secret string) (*store.Exp
 	return found.Token, err
 }
 
-// A loan is a request to the primary for a token. The rest is set before done is closed.
-type loan struct {
+// A primaryLookup is a request to the primary for a token. The rest is set before done is closed.
+type primaryLookup struct {
 	done  chan struct{}
 	token *store.ExpandedToken
 	err   error
@@ -138,16 +138,16 @@ type loan struct {
 // between two datacenters that each take the other for the primary.
 func (s *Secondary) borrow(ctx context.Context, secret string) (*store.ExpandedToken, error) {
 	for {
-		own := &loan{done: make(chan struct{})}
-		first, shared := s.loans.LoadOrStore(secret, own)
+		own := &primaryLookup{done: make(chan struct{})}
+		first, shared := s.lookups.LoadOrStore(secret, own)
 		if !shared {
 			own.token, own.err = s.askPrimary(ctx, secret)
 			own.dropped = ctx.Err() != nil
-			s.loans.Delete(secret)
+			s.lookups.Delete(secret)
 			close(own.done)
 			return own.token, own.err
 		}
-		other := first.(*loan)
+		other := first.(*primaryLookup)
 		select {
 		case <-other.done:
 		case <-ctx.Done():

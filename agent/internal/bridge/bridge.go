@@ -36,8 +36,8 @@ type Options struct {
 // The bridge and replication would each delete the other's ACLs and config entries, and replace its CA.
 var errSecondary = store.Errorf(store.Rejected, "A secondary datacenter cannot have a bridge to Consul: set primary_datacenter to another datacenter only once the bridge has finished")
 
-// A keeper is one server's part in bridges.
-type keeper struct {
+// A manager is one server's part in bridges.
+type manager struct {
 	Options
 	server Server
 	store  *store.Store
@@ -50,27 +50,27 @@ type keeper struct {
 // Serve gives a server's replica the gate, the procedures and the duty of a bridge.
 // It fails if there is a bridge, and the datacenter has been made a secondary.
 func Serve(ctx context.Context, r *catalog.Replica, server Server, opts Options) error {
-	k := &keeper{Options: opts, server: server, store: r.Store}
+	mgr := &manager{Options: opts, server: server, store: r.Store}
 	if opts.Secondary {
-		if b, err := k.bridge(ctx); err != nil {
+		if b, err := mgr.bridge(ctx); err != nil {
 			return err
 		} else if b.State != store.NoBridge {
 			return errSecondary
 		}
 	}
-	r.Gate = &Gate{store: r.Store, isMember: k.isMember}
-	startCall.Handle(r, k.start)
-	finishCall.Handle(r, k.finish)
-	abandonCall.Handle(r, k.abandon)
-	statusCall.Handle(r, k.status)
-	forwardCall.Handle(r, k.forward)
-	r.AddDuty("bridge", k.lead)
+	r.Gate = &Gate{store: r.Store, isMember: mgr.isMember}
+	startCall.Handle(r, mgr.start)
+	finishCall.Handle(r, mgr.finish)
+	abandonCall.Handle(r, mgr.abandon)
+	statusCall.Handle(r, mgr.status)
+	forwardCall.Handle(r, mgr.forward)
+	r.AddDuty("bridge", mgr.lead)
 	return nil
 }
 
 // isMember reports whether a node's agent is alive in Muster's gossip.
-func (k *keeper) isMember(node string) bool {
-	for _, m := range k.server.Pool().Membership().Members {
+func (mgr *manager) isMember(node string) bool {
+	for _, m := range mgr.server.Pool().Membership().Members {
 		if m.Status == gossip.Alive && strings.EqualFold(m.Name, node) {
 			return true
 		}
@@ -79,8 +79,8 @@ func (k *keeper) isMember(node string) bool {
 }
 
 // clients names the agents that are alive in Muster's gossip and are no servers.
-func (k *keeper) clients() (names []string) {
-	for _, m := range k.server.Pool().Membership().Members {
+func (mgr *manager) clients() (names []string) {
+	for _, m := range mgr.server.Pool().Membership().Members {
 		if m.Status == gossip.Alive && m.ServerPort == 0 {
 			names = append(names, m.Name)
 		}
@@ -88,13 +88,13 @@ func (k *keeper) clients() (names []string) {
 	return names
 }
 
-func (k *keeper) bridge(ctx context.Context) (store.Bridge, error) {
-	return store.Get(ctx, k.store, store.Unrestricted, store.GetBridge{})
+func (mgr *manager) bridge(ctx context.Context) (store.Bridge, error) {
+	return store.Get(ctx, mgr.store, store.Unrestricted, store.GetBridge{})
 }
 
 // A link is the bridge at work, for one term and one access to Consul.
 type link struct {
-	*keeper
+	*manager
 	consul *consul
 	leader catalog.Leader
 	// lifetime ends with the link, and so do the reads that wait in Consul.
@@ -106,51 +106,51 @@ type link struct {
 }
 
 // lead does what the bridge's row asks for, and starts over whenever that changes.
-func (k *keeper) lead(ctx context.Context, leader catalog.Leader) error {
+func (mgr *manager) lead(ctx context.Context, leader catalog.Leader) error {
 	var current *link
 	var access store.ConsulAccess
 	var work, linked scope
 	defer func() {
 		work.stop()
-		k.link.Store(nil)
+		mgr.link.Store(nil)
 		linked.stop()
 	}()
-	for b, err := range catalog.Watch(ctx, catalog.Unchecked(k.store), catalog.Token(""), store.GetBridge{}, catalog.WatchOptions{}) {
+	for b, err := range catalog.Watch(ctx, catalog.Unchecked(mgr.store), catalog.Token(""), store.GetBridge{}, catalog.WatchOptions{}) {
 		if err != nil {
 			return err
 		}
 		work.stop()
 		if b.State == store.NoBridge || b.State == store.BridgeAbandoned || !reflect.DeepEqual(b.Consul, access) {
 			current, access = nil, store.ConsulAccess{}
-			k.link.Store(nil)
+			mgr.link.Store(nil)
 			linked.stop()
 		}
 		if b.State == store.NoBridge || b.State == store.BridgeAbandoned {
 			continue
 		}
 		if current == nil {
-			current, err = k.newLink(ctx, &linked, b.Consul, leader)
+			current, err = mgr.newLink(ctx, &linked, b.Consul, leader)
 			if err != nil {
 				return err
 			}
 			access = b.Consul
-			k.link.Store(current)
+			mgr.link.Store(current)
 		}
 		work.start(ctx, current.tasksFor(b)...)
 	}
 	return nil
 }
 
-func (k *keeper) newLink(ctx context.Context, owner *scope, access store.ConsulAccess, leader catalog.Leader) (*link, error) {
+func (mgr *manager) newLink(ctx context.Context, owner *scope, access store.ConsulAccess, leader catalog.Leader) (*link, error) {
 	c, err := newConsul(access)
 	if err != nil {
 		return nil, err
 	}
-	l := &link{keeper: k, consul: c, leader: leader}
+	l := &link{manager: mgr, consul: c, leader: leader}
 	l.mirror, l.followers = newMirror(l), newFollowers(l)
 	l.lifetime = owner.start(ctx, func(ctx context.Context) {
 		defer c.close()
-		l.beat(ctx)
+		l.heartbeat(ctx)
 	})
 	return l, nil
 }

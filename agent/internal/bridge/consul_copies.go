@@ -52,8 +52,8 @@ func registrationsOf(n store.WholeNode) map[string]*registration {
 	return all
 }
 
-// A sending is a registration, together with what Consul had when it was sent.
-type sending [sha256.Size]byte
+// A sentKey is the hash of a registration, together with what Consul had when it was sent.
+type sentKey [sha256.Size]byte
 
 // copyToConsul sends what differs. An older Consul drops the fields that it does not know, and so
 // differs for good. What was sent is therefore not sent again while neither side has changed.
@@ -65,7 +65,7 @@ func (m *mirror) copyToConsul(ctx context.Context, original, existing *store.Who
 		had = contentOf(existing)
 		present = registrationsOf(had)
 	}
-	sentBefore, sent := m.takeSent(name), map[sending]bool{}
+	sentBefore, sent := m.takeSent(name), map[sentKey]bool{}
 	defer m.keepSent(name, sent)
 	confirm := sync.OnceValue(func() error { return m.requireNoAgent(ctx, name) })
 
@@ -73,7 +73,7 @@ func (m *mirror) copyToConsul(ctx context.Context, original, existing *store.Who
 	registrations := registrationsOf(wanted)
 	for _, id := range slices.Sorted(maps.Keys(registrations)) { // the node comes first
 		ours, theirs := textOf(registrations[id]), textOf(present[id])
-		key := sending(sha256.Sum256([]byte(ours + theirs)))
+		key := sentKey(sha256.Sum256([]byte(ours + theirs)))
 		if ours == theirs || present[id] != nil && sentBefore[key] {
 			sent[key] = true
 			continue
@@ -102,7 +102,7 @@ func (m *mirror) copyToConsul(ctx context.Context, original, existing *store.Who
 	return refusal
 }
 
-func (m *mirror) takeSent(node string) map[sending]bool {
+func (m *mirror) takeSent(node string) map[sentKey]bool {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	sent := m.sent[strings.ToLower(node)]
@@ -110,7 +110,7 @@ func (m *mirror) takeSent(node string) map[sending]bool {
 	return sent
 }
 
-func (m *mirror) keepSent(node string, sent map[sending]bool) {
+func (m *mirror) keepSent(node string, sent map[sentKey]bool) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
 	m.sent[strings.ToLower(node)] = sent

@@ -92,9 +92,9 @@ func (m *mirror) evict(ctx context.Context, name string, inCatalog *store.WholeN
 	return errLater
 }
 
-// welcomeBack gives serfHealth to an agent that has returned to Consul soon after it was evicted. Consul's
+// restoreSerfHealth gives serfHealth to an agent that has returned to Consul soon after it was evicted. Consul's
 // leader overlooks such a join for up to a minute, and until then the node could hold no lock.
-func (m *mirror) welcomeBack(ctx context.Context, n *store.WholeNode, members func() ([]member, error)) error {
+func (m *mirror) restoreSerfHealth(ctx context.Context, n *store.WholeNode, members func() ([]member, error)) error {
 	if _, syncedByAgent := n.Node.Meta[syncedMeta]; !syncedByAgent || n.SerfHealth() != "" {
 		return nil
 	}

@@ -79,22 +79,22 @@ var followedAfter = map[string][]store.FollowedKind{
 	"/v1/connect/intentions": {intentionsKind},
 }
 
-func (k *keeper) forward(ctx context.Context, _ catalog.Invocation, r Request) (Response, error) {
+func (mgr *manager) forward(ctx context.Context, _ catalog.Invocation, r Request) (Response, error) {
 	kinds, forwardable := kindsOf(r.Path)
 	if !forwardable {
 		return Response{}, errBridged
 	}
 	// The caller's word counts only for a transaction, whose operations the agent has looked at.
 	if r.Method == http.MethodGet || r.ReadOnly && r.Path == "/v1/txn" {
-		return k.forwardRead(ctx, r)
+		return mgr.forwardRead(ctx, r)
 	}
 	if r.Path == "/v1/session/create" {
-		if err := k.rewriteSession(ctx, &r); err != nil {
+		if err := mgr.rewriteSession(ctx, &r); err != nil {
 			return Response{}, err
 		}
 	}
-	response, err := k.forwardWrite(ctx, r)
-	if l := k.link.Load(); err == nil && response.Status == http.StatusOK && l != nil {
+	response, err := mgr.forwardWrite(ctx, r)
+	if l := mgr.link.Load(); err == nil && response.Status == http.StatusOK && l != nil {
 		l.refresh(ctx, kinds) // so that the caller can use at once what it has written
 	}
 	return response, err
@@ -113,12 +113,12 @@ func kindsOf(path string) (kinds []store.FollowedKind, forwardable bool) {
 }
 
 // linkIn returns nil unless the link is at work, in one of the states.
-func (k *keeper) linkIn(ctx context.Context, states ...store.BridgeState) (*link, error) {
-	b, err := k.bridge(ctx)
+func (mgr *manager) linkIn(ctx context.Context, states ...store.BridgeState) (*link, error) {
+	b, err := mgr.bridge(ctx)
 	if err != nil || !slices.Contains(states, b.State) {
 		return nil, err
 	}
-	return k.link.Load(), nil
+	return mgr.link.Load(), nil
 }
 
 // forwardWrite acknowledges a write only if it is sure to be in the snapshot that ends the bridge.
@@ -128,10 +128,10 @@ func (k *keeper) linkIn(ctx context.Context, states ...store.BridgeState) (*link
 //  3. Consul applies the write. To acknowledge it now would lose it.
 //
 // So the server confirms afterwards that it has led all along.
-func (k *keeper) forwardWrite(ctx context.Context, r Request) (Response, error) {
-	k.writes.RLock()
-	defer k.writes.RUnlock()
-	l, err := k.linkIn(ctx, store.BridgeRunning)
+func (mgr *manager) forwardWrite(ctx context.Context, r Request) (Response, error) {
+	mgr.writes.RLock()
+	defer mgr.writes.RUnlock()
+	l, err := mgr.linkIn(ctx, store.BridgeRunning)
 	if err != nil || l == nil {
 		return Response{Again: true}, err
 	}
@@ -141,17 +141,17 @@ func (k *keeper) forwardWrite(ctx context.Context, r Request) (Response, error) 
 	if err != nil {
 		return Response{}, err
 	}
-	if err := k.server.VerifyLeadership(ctx); err != nil {
+	if err := mgr.server.VerifyLeadership(ctx); err != nil {
 		return Response{}, err
 	}
-	if k.link.Load() != l {
+	if mgr.link.Load() != l {
 		return Response{}, store.Errorf(store.Unavailable, "The bridge's leader has changed")
 	}
 	return response, nil
 }
 
-func (k *keeper) forwardRead(ctx context.Context, r Request) (Response, error) {
-	l, err := k.linkIn(ctx, store.BridgeRunning, store.BridgeFinishing)
+func (mgr *manager) forwardRead(ctx context.Context, r Request) (Response, error) {
+	l, err := mgr.linkIn(ctx, store.BridgeRunning, store.BridgeFinishing)
 	if err != nil || l == nil {
 		return Response{Again: true}, err
 	}

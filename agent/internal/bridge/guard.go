@@ -14,8 +14,8 @@ import (
 
 const (
 	guardInterval = 2 * time.Second
-	// guardPatience lets the bridge replace its session, which also ends when the server that made it is lost.
-	guardPatience = 12 * time.Second
+	// guardGrace lets the bridge replace its session, which also ends when the server that made it is lost.
+	guardGrace = 12 * time.Second
 )
 
 // A guard does on Consul's side what the bridge cannot while it is cut.
@@ -62,7 +62,7 @@ func (g *guard) look(ctx context.Context) error {
 	if g.silentSince.IsZero() {
 		g.silentSince = time.Now()
 	}
-	if time.Since(g.silentSince) < guardPatience {
+	if time.Since(g.silentSince) < guardGrace {
 		return nil
 	}
 	v, err := g.consul.nodes(ctx, position{})

@@ -82,7 +82,7 @@ func TestTheGuardFailsCopiesOnlyAfterALongSilence(t *testing.T) {
 			consul.answers["/v1/session/list"] = []store.Session{{Name: store.HeartbeatSession}}
 			writes := look(guardInterval)
 			consul.answers["/v1/session/list"] = nil
-			if writes = append(writes, look(guardPatience)...); len(writes) > 0 {
+			if writes = append(writes, look(guardGrace)...); len(writes) > 0 {
 				t.Fatalf("the guard wrote %q", writes)
 			}
 		}
@@ -102,7 +102,7 @@ func TestWhatAReturnedAgentDoesNotHaveIsRemoved(t *testing.T) {
 		n.Node.Meta, n.Services[1].Meta = map[string]string{syncedMeta: ""}, nil
 		n.Checks[slices.IndexFunc(n.Checks, func(c store.Check) bool { return c.ID == "kept-up" })].Notes = ""
 		_, look := guarded(t, n)
-		if writes := look(guardPatience + syncTime); len(writes) > 0 {
+		if writes := look(guardGrace + syncTime); len(writes) > 0 {
 			t.Fatalf("while the agent may be syncing, the guard wrote %q", writes)
 		}
 		want := []string{`{"Node":"moved","ServiceID":"gone"}`, `{"Node":"moved","CheckID":"bridgeHealth"}`, `{"Node":"moved","CheckID":"disk"}`}

@@ -19,17 +19,17 @@ const (
 	heartbeatTimeout = 4 * time.Second
 )
 
-// beat holds a session in Consul. By its end, a guard on that side can tell that the bridge is cut.
-func (l *link) beat(ctx context.Context) {
+// heartbeat holds a session in Consul. By its end, a guard on that side can tell that the bridge is cut.
+func (l *link) heartbeat(ctx context.Context) {
 	var id string
 	for {
 		var err error
-		beating, cancel := context.WithTimeout(ctx, heartbeatTimeout)
+		bounded, cancel := context.WithTimeout(ctx, heartbeatTimeout)
 		if id != "" {
-			_, err = l.consul.put(beating, "/v1/session/renew/"+id, nil, nil)
+			_, err = l.consul.put(bounded, "/v1/session/renew/"+id, nil, nil)
 		}
 		if id == "" || statusOf(err) == http.StatusNotFound {
-			id, err = l.newHeartbeat(beating)
+			id, err = l.newHeartbeat(bounded)
 		}
 		cancel()
 		if err != nil {

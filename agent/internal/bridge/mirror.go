@@ -64,13 +64,13 @@ type mirror struct {
 
 	mu sync.Mutex
 	// sent has, by node, the registrations that were last sent to Consul for it. See [mirror.copyToConsul].
-	sent map[string]map[sending]bool
+	sent map[string]map[sentKey]bool
 
 	sweeper *sweeper
 }
 
 func newMirror(l *link) *mirror {
-	return &mirror{link: l, began: time.Now(), changed: loop.NewSignal(), sent: map[string]map[sending]bool{}, sweeper: newSweeper(l.consul)}
+	return &mirror{link: l, began: time.Now(), changed: loop.NewSignal(), sent: map[string]map[sentKey]bool{}, sweeper: newSweeper(l.consul)}
 }
 
 func (m *mirror) watchConsul(ctx context.Context) {
@@ -166,7 +166,7 @@ func (m *mirror) compare(ctx context.Context) (problems []string, settled bool) 
 	maps.Copy(names, theirs.nodes)
 	members := sync.OnceValues(func() ([]member, error) { return m.consul.members(ctx) })
 	return eachNode(names, func(name string) error {
-		return m.settle(ctx, ours.nodes[name], theirs.nodes[name], theirs.index, members)
+		return m.reconcileNode(ctx, ours.nodes[name], theirs.nodes[name], theirs.index, members)
 	})
 }
 
@@ -196,9 +196,9 @@ func eachNode(nodes map[string]*store.WholeNode, do func(name string) error) (pr
 	return problems, settled
 }
 
-// settle decides who owns a node, and brings the other's copy up to date. Either side may be nil.
+// reconcileNode decides who owns a node, and brings the other's copy up to date. Either side may be nil.
 // An agent that is alive owns its node. One that has failed keeps it, until it is alive on the other side.
-func (m *mirror) settle(ctx context.Context, ours, theirs *store.WholeNode, consulIndex uint64, members func() ([]member, error)) error {
+func (m *mirror) reconcileNode(ctx context.Context, ours, theirs *store.WholeNode, consulIndex uint64, members func() ([]member, error)) error {
 	isOurs, isTheirs := ours != nil && !ours.IsCopy(), theirs != nil && !theirs.IsCopy()
 	aliveHere := ours != nil && m.isMember(ours.Node.Name)
 	aliveThere := isTheirs && theirs.SerfHealth() != store.Critical // as is a node without an agent
@@ -216,7 +216,7 @@ func (m *mirror) settle(ctx context.Context, ours, theirs *store.WholeNode, cons
 		return m.copyToConsul(ctx, ours, theirs)
 	case aliveThere, isTheirs && !isOurs:
 		copying := m.copyToMuster(ctx, theirs, ours, consulIndex)
-		return cmp.Or(m.welcomeBack(ctx, theirs, members), m.sweeper.sweep(ctx, theirs), copying)
+		return cmp.Or(m.restoreSerfHealth(ctx, theirs, members), m.sweeper.sweep(ctx, theirs), copying)
 	case isOurs || isTheirs:
 		return nil // it has failed wherever it is
 	}

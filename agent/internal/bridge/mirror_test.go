@@ -13,7 +13,7 @@ import (
 func TestCopiesFailWhenConsulIsSilent(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var written []string
-		m := newMirror(&link{keeper: new(keeper), leader: func(_ context.Context, c store.Command) (any, error) {
+		m := newMirror(&link{manager: new(manager), leader: func(_ context.Context, c store.Command) (any, error) {
 			n := c.(store.CopyNode).Copy
 			written = append(written, fmt.Sprint(n.Node.Name, " ", n.Checks[0].Status, " ", len(n.Services)))
 			return nil, nil

@@ -25,13 +25,13 @@ type Status struct {
 	Failure string `json:",omitzero"`
 }
 
-// An order is the request to finish or abandon.
-type order struct{ Force bool }
+// An endRequest is the request to finish or abandon.
+type endRequest struct{ Force bool }
 
 const (
 	startCall   catalog.Procedure[store.ConsulAccess, store.ConsulReport] = "bridge-start"
-	finishCall  catalog.Procedure[order, store.Done]                      = "bridge-finish"
-	abandonCall catalog.Procedure[order, store.Done]                      = "bridge-abandon"
+	finishCall  catalog.Procedure[endRequest, store.Done]                 = "bridge-finish"
+	abandonCall catalog.Procedure[endRequest, store.Done]                 = "bridge-abandon"
 	statusCall  catalog.Procedure[store.Done, Status]                     = "bridge-status"
 )
 
@@ -43,7 +43,7 @@ func Start(ctx context.Context, c catalog.Catalog, token string, access store.Co
 
 // Finish makes Muster the owner of everything. If its caller goes, the leader finishes all the same.
 func Finish(ctx context.Context, c catalog.Catalog, token string, force bool) error {
-	if _, err := finishCall.Call(ctx, c, token, order{force}); err != nil {
+	if _, err := finishCall.Call(ctx, c, token, endRequest{force}); err != nil {
 		return err
 	}
 	status, err := awaitEnd(ctx, c, token, store.BridgeFinishing)
@@ -55,7 +55,7 @@ func Finish(ctx context.Context, c catalog.Catalog, token string, force bool) er
 
 // Abandon removes the copies from both clusters, and leaves Consul the owner.
 func Abandon(ctx context.Context, c catalog.Catalog, token string, force bool) error {
-	if _, err := abandonCall.Call(ctx, c, token, order{force}); err != nil {
+	if _, err := abandonCall.Call(ctx, c, token, endRequest{force}); err != nil {
 		return err
 	}
 	ctx, cancel := context.WithTimeoutCause(ctx, time.Minute,
@@ -83,11 +83,11 @@ func awaitEnd(ctx context.Context, c catalog.Catalog, token string, state store.
 	}
 }
 
-func (k *keeper) start(ctx context.Context, in catalog.Invocation, access store.ConsulAccess) (report store.ConsulReport, err error) {
+func (mgr *manager) start(ctx context.Context, in catalog.Invocation, access store.ConsulAccess) (report store.ConsulReport, err error) {
 	if err := requireManagement(in.Permit); err != nil {
 		return report, err
 	}
-	if k.Secondary {
+	if mgr.Secondary {
 		return report, errSecondary
 	}
 	c, err := newConsul(access)
@@ -95,44 +95,44 @@ func (k *keeper) start(ctx context.Context, in catalog.Invocation, access store.
 		return report, err
 	}
 	defer c.close()
-	if err := k.checkConsul(ctx, c); err != nil {
+	if err := mgr.checkConsul(ctx, c); err != nil {
 		return report, err
 	}
-	b, err := k.bridge(ctx)
+	b, err := mgr.bridge(ctx)
 	if err != nil {
 		return report, err
 	}
 	switch b.State {
 	case store.NoBridge:
-		if err := k.requireEmpty(ctx); err != nil {
+		if err := mgr.requireEmpty(ctx); err != nil {
 			return report, err
 		}
 	case store.BridgeAbandoned:
 	default:
 		b.Consul = access
-		return report, k.set(ctx, in.Leader, b.State, b)
+		return report, mgr.set(ctx, in.Leader, b.State, b)
 	}
-	report, err = k.takeOver(ctx, c, &store.Bridge{State: store.BridgeRunning, Consul: access})
+	report, err = mgr.takeOver(ctx, c, &store.Bridge{State: store.BridgeRunning, Consul: access})
 	if err == nil {
-		k.Logger.Info("the bridge has started", "consul", access.Addresses)
+		mgr.Logger.Info("the bridge has started", "consul", access.Addresses)
 	}
 	return report, err
 }
 
 // set changes the bridge between two forwarded writes.
-func (k *keeper) set(ctx context.Context, leader catalog.Leader, from store.BridgeState, b store.Bridge) error {
-	k.writes.Lock()
-	defer k.writes.Unlock()
+func (mgr *manager) set(ctx context.Context, leader catalog.Leader, from store.BridgeState, b store.Bridge) error {
+	mgr.writes.Lock()
+	defer mgr.writes.Unlock()
 	// Once the command is on its way, the lock must be held until it is applied, whether or not the caller stays.
 	_, err := leader(context.WithoutCancel(ctx), store.SetBridge{From: from, Bridge: b})
 	return err
 }
 
-func (k *keeper) finish(ctx context.Context, in catalog.Invocation, o order) (store.Done, error) {
+func (mgr *manager) finish(ctx context.Context, in catalog.Invocation, o endRequest) (store.Done, error) {
 	if err := requireManagement(in.Permit); err != nil {
 		return store.Done{}, err
 	}
-	b, err := k.bridge(ctx)
+	b, err := mgr.bridge(ctx)
 	if err != nil || b.State == store.NoBridge || b.State == store.BridgeFinishing {
 		return store.Done{}, err
 	}
@@ -140,12 +140,12 @@ func (k *keeper) finish(ctx context.Context, in catalog.Invocation, o order) (st
 		return store.Done{}, store.Errorf(store.Rejected, "The bridge has been abandoned: start it again first")
 	}
 	if !o.Force {
-		if err := k.requireAllMoved(ctx); err != nil {
+		if err := mgr.requireAllMoved(ctx); err != nil {
 			return store.Done{}, err
 		}
 	}
 	b.State, b.Failure = store.BridgeFinishing, ""
-	err = k.set(ctx, in.Leader, store.BridgeRunning, b)
+	err = mgr.set(ctx, in.Leader, store.BridgeRunning, b)
 	if store.CodeOf(err) == store.Conflict { // another caller was first, and the status will tell with what
 		return store.Done{}, nil
 	}
@@ -162,34 +162,34 @@ func clientsIn(v *view) (names []string) {
 	return names
 }
 
-func (k *keeper) abandon(ctx context.Context, in catalog.Invocation, o order) (store.Done, error) {
+func (mgr *manager) abandon(ctx context.Context, in catalog.Invocation, o endRequest) (store.Done, error) {
 	if err := requireManagement(in.Permit); err != nil {
 		return store.Done{}, err
 	}
-	b, err := k.bridge(ctx)
+	b, err := mgr.bridge(ctx)
 	switch {
 	case err != nil || b.State == store.BridgeAbandoning || b.State == store.BridgeAbandoned:
 		return store.Done{}, err
 	case b.State != store.BridgeRunning:
 		return store.Done{}, store.Errorf(store.Rejected, "No bridge is running: its state is %q", b.State)
 	}
-	if clients := k.clients(); len(clients) > 0 && !o.Force {
+	if clients := mgr.clients(); len(clients) > 0 && !o.Force {
 		return store.Done{}, errStillThere("Muster still has the clients", clients)
 	}
 	b.State = store.BridgeAbandoning
-	return store.Done{}, k.set(ctx, in.Leader, store.BridgeRunning, b)
+	return store.Done{}, mgr.set(ctx, in.Leader, store.BridgeRunning, b)
 }
 
-func (k *keeper) status(ctx context.Context, in catalog.Invocation, _ store.Done) (Status, error) {
+func (mgr *manager) status(ctx context.Context, in catalog.Invocation, _ store.Done) (Status, error) {
 	if err := in.Permit.Require(store.OperatorResource.Read("")); err != nil {
 		return Status{}, err
 	}
-	b, err := k.bridge(ctx)
+	b, err := mgr.bridge(ctx)
 	if err != nil || b.State == store.NoBridge {
 		return Status{State: b.State}, err
 	}
-	s := Status{State: b.State, Consul: b.Consul.Addresses, Failure: b.Failure, MusterClients: k.clients()}
-	if l := k.link.Load(); l != nil {
+	s := Status{State: b.State, Consul: b.Consul.Addresses, Failure: b.Failure, MusterClients: mgr.clients()}
+	if l := mgr.link.Load(); l != nil {
 		lag, problems := l.health.summary()
 		s.Lag, s.Problems = store.Duration(lag.Round(time.Millisecond)), problems
 		if v := l.mirror.inConsul.Load(); v != nil {

@@ -18,7 +18,7 @@ func requireManagement(p store.Permit) error {
 }
 
 // checkConsul refuses a cluster that is not this datacenter's Consul, or would judge tokens otherwise.
-func (k *keeper) checkConsul(ctx context.Context, c *consul) error {
+func (mgr *manager) checkConsul(ctx context.Context, c *consul) error {
 	type agentSelf struct {
 		Config      struct{ Datacenter string }
 		DebugConfig struct {
@@ -41,11 +41,11 @@ func (k *keeper) checkConsul(ctx context.Context, c *consul) error {
 	switch {
 	case self.Stats.Build.Muster != "":
 		return store.Errorf(store.Rejected, "The agent at that address is Muster, and not Consul")
-	case self.Config.Datacenter != k.Datacenter:
-		return store.Errorf(store.Rejected, "Consul's datacenter is %q, and Muster's is %q", self.Config.Datacenter, k.Datacenter)
+	case self.Config.Datacenter != mgr.Datacenter:
+		return store.Errorf(store.Rejected, "Consul's datacenter is %q, and Muster's is %q", self.Config.Datacenter, mgr.Datacenter)
 	case err != nil:
 		return err
-	case hasACLs != k.ACLs || hasACLs && denies != k.DefaultDeny:
+	case hasACLs != mgr.ACLs || hasACLs && denies != mgr.DefaultDeny:
 		return store.Errorf(store.Rejected, "Muster's acl.enabled and acl.default_policy must be the same as Consul's")
 	}
 	return nil
@@ -65,21 +65,21 @@ func (c *consul) requireManagementToken(ctx context.Context) (hasACLs bool, err 
 }
 
 // requireEmpty keeps a bridge from wiping a cluster that is in use.
-func (k *keeper) requireEmpty(ctx context.Context) error {
-	held, err := k.store.Holdings(ctx, "")
+func (mgr *manager) requireEmpty(ctx context.Context) error {
+	held, err := mgr.store.Holdings(ctx, "")
 	if err != nil {
 		return err
 	}
 	// A new cluster has its servers' nodes, and the tokens and entries of their configuration.
 	held = slices.DeleteFunc(held, func(kind string) bool { return kind == "other nodes" || kind == "ACL data" || kind == "config entries" })
-	nodes, err := store.Get(ctx, k.store, store.Unrestricted, store.WholeNodes{})
+	nodes, err := store.Get(ctx, mgr.store, store.Unrestricted, store.WholeNodes{})
 	if err != nil {
 		return err
 	}
 	if slices.ContainsFunc(nodes, func(n store.WholeNode) bool { return n.SerfHealth() == "" }) {
 		held = append(held, "external nodes")
 	}
-	if len(k.clients()) > 0 {
+	if len(mgr.clients()) > 0 {
 		held = append(held, "clients")
 	}
 	if len(held) > 0 {
@@ -89,8 +89,8 @@ func (k *keeper) requireEmpty(ctx context.Context) error {
 }
 
 // requireAllMoved refuses while something on Consul's side would go on there alone, with locks of its own.
-func (k *keeper) requireAllMoved(ctx context.Context) error {
-	l := k.link.Load()
+func (mgr *manager) requireAllMoved(ctx context.Context) error {
+	l := mgr.link.Load()
 	if l == nil {
 		return store.Errorf(store.Unavailable, "The leader has yet to take up the bridge")
 	}

@@ -18,8 +18,8 @@ func TestASecondaryHasNoBridge(t *testing.T) {
 	if err := Serve(t.Context(), &catalog.Replica{Store: db}, nil, opts); err != nil {
 		t.Fatal(err)
 	}
-	k := &keeper{Options: opts, store: db}
-	if _, err := k.start(t.Context(), catalog.Invocation{Permit: store.Unrestricted}, store.ConsulAccess{}); !errors.Is(err, errSecondary) {
+	mgr := &manager{Options: opts, store: db}
+	if _, err := mgr.start(t.Context(), catalog.Invocation{Permit: store.Unrestricted}, store.ConsulAccess{}); !errors.Is(err, errSecondary) {
 		t.Errorf("starting a bridge gives %v", err)
 	}
 

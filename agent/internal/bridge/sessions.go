@@ -26,7 +26,7 @@ type newSession struct {
 
 // rewriteSession takes the JSON of a [store.Session]. It ties one of Muster's nodes to the check of its
 // copy in the place of serfHealth, and waits for that copy, since the node may have only just joined.
-func (k *keeper) rewriteSession(ctx context.Context, r *Request) error {
+func (mgr *manager) rewriteSession(ctx context.Context, r *Request) error {
 	var s store.Session
 	if err := json.Unmarshal(r.Body, &s); err != nil {
 		return store.Errorf(store.Invalid, "Request decode failed: %v", err)
@@ -39,7 +39,7 @@ func (k *keeper) rewriteSession(ctx context.Context, r *Request) error {
 			body.NodeChecks = append(body.NodeChecks, c.ID)
 		}
 	}
-	if l := k.link.Load(); l != nil && k.isMember(s.Node) {
+	if l := mgr.link.Load(); l != nil && mgr.isMember(s.Node) {
 		for i, id := range body.NodeChecks {
 			if id == store.SerfCheckID {
 				body.NodeChecks[i] = store.CopyCheckID

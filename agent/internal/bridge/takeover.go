@@ -14,10 +14,10 @@ import (
 const snapshotTimeout = 30 * time.Minute
 
 // takeOver replaces the catalog by Consul's snapshot and Muster's own nodes. The bridge goes on as next, or ends if that is nil.
-func (k *keeper) takeOver(ctx context.Context, c *consul, next *store.Bridge) (report store.ConsulReport, err error) {
+func (mgr *manager) takeOver(ctx context.Context, c *consul, next *store.Bridge) (report store.ConsulReport, err error) {
 	ctx, cancel := context.WithTimeout(ctx, snapshotTimeout)
 	defer cancel()
-	err = k.server.Install(ctx, func(dir string) (path string, err error) {
+	err = mgr.server.Install(ctx, func(dir string) (path string, err error) {
 		// A consistent snapshot has every write that Consul has acknowledged, even if it has just had an election.
 		silent := time.AfterFunc(callTimeout, cancel)
 		archive, err := c.open(ctx, call{method: http.MethodGet, path: "/v1/snapshot", query: map[string][]string{"consistent": {""}}})
@@ -26,7 +26,7 @@ func (k *keeper) takeOver(ctx context.Context, c *consul, next *store.Bridge) (r
 			return "", store.Errorf(store.Rejected, "Cannot save Consul's snapshot: %v", err)
 		}
 		defer archive.Body.Close()
-		nodes, err := store.Get(ctx, k.store, store.Unrestricted, store.WholeNodes{})
+		nodes, err := store.Get(ctx, mgr.store, store.Unrestricted, store.WholeNodes{})
 		if err != nil {
 			return "", err
 		}
@@ -41,7 +41,7 @@ func (k *keeper) takeOver(ctx context.Context, c *consul, next *store.Bridge) (r
 	}
 	for _, tally := range report.Kinds {
 		for _, remark := range tally.Remarks {
-			k.Logger.Warn("not all of Consul's snapshot was carried over", "kind", tally.Kind, "remark", remark)
+			mgr.Logger.Warn("not all of Consul's snapshot was carried over", "kind", tally.Kind, "remark", remark)
 		}
 	}
 	return report, nil

@@ -18,7 +18,7 @@ func (w *walk) authorityOf(ctx context.Context, dc string) Step {
 	if w.MeshOff && w.isAgents(dc) {
 		return certificateStage.step(Broken, MeshOff, "The mesh is turned off.").advise("Set connect.enabled = true on the servers, and restart them.")
 	}
-	roots, _, err := get(ctx, w.survey, dc, store.GetCARoots{})
+	roots, _, err := get(ctx, w.scan, dc, store.GetCARoots{})
 	if err != nil {
 		return certificateStage.unread("the roots of "+dc, err)
 	}
@@ -38,14 +38,14 @@ func (w *walk) authorityOf(ctx context.Context, dc string) Step {
 	return certificateStage.ok("The CA of %s can sign until %s.", dc, stamp(signing))
 }
 
-// judgeTrust compares the CA of a target's datacenter with the caller's.
-func (w *walk) judgeTrust(ctx context.Context, dc string) []Step {
+// checkTrust compares the CA of a target's datacenter with the caller's.
+func (w *walk) checkTrust(ctx context.Context, dc string) []Step {
 	if w.isHome(dc) {
 		return nil
 	}
 	step := w.authorityOf(ctx, dc)
-	ours, _, ourErr := get(ctx, w.survey, w.home, store.GetCARoots{})
-	theirs, _, theirErr := get(ctx, w.survey, dc, store.GetCARoots{})
+	ours, _, ourErr := get(ctx, w.scan, w.home, store.GetCARoots{})
+	theirs, _, theirErr := get(ctx, w.scan, dc, store.GetCARoots{})
 	if step.Status != Broken && ourErr == nil && theirErr == nil && ours.TrustDomain != theirs.TrustDomain {
 		step = certificateStage.step(Broken, TrustMismatch, "%s and %s have different trust domains, so their proxies refuse each other.", w.home, dc).
 			with(w.home+": "+ours.TrustDomain, dc+": "+theirs.TrustDomain).
@@ -54,8 +54,8 @@ func (w *walk) judgeTrust(ctx context.Context, dc string) []Step {
 	return []Step{step}
 }
 
-// judgeLeaf looks at the certificate that this agent holds for a service whose Envoy is connected to it.
-func (w *walk) judgeLeaf(ctx context.Context, service string, own *store.LocalProxy) Step {
+// checkLeaf looks at the certificate that this agent holds for a service whose Envoy is connected to it.
+func (w *walk) checkLeaf(ctx context.Context, service string, own *store.LocalProxy) Step {
 	what := "the certificate of " + service
 	leaf, err := store.Get(ctx, w.Local, w.Permit, store.GetLeaf{Service: service})
 	if isDenied(err) {

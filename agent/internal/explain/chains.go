@@ -81,7 +81,7 @@ func inSubset(t *store.ChainTarget, instances []store.Instance) ([]*store.Instan
 }
 
 // decide returns the intention that decides a connection, or nil if the default does.
-func (s *survey) decide(ctx context.Context, dc, source, destination string) (*store.Intention, error) {
+func (s *scan) decide(ctx context.Context, dc, source, destination string) (*store.Intention, error) {
 	i, _, err := get(ctx, s, dc, store.DecideConnection{Source: source, Destination: destination})
 	return i, err
 }

@@ -24,8 +24,8 @@ var (
 	commonTopics  = []string{"the certificate", "the roots", "the intentions", "the mesh entry"}
 )
 
-// A party is the proxies at one end of a path.
-type party struct {
+// A proxyGroup is the proxies at one end of a path.
+type proxyGroup struct {
 	service string
 	proxies []*store.Instance
 	// topics are the names in a sidecar's trouble that tie it to this path.
@@ -34,8 +34,8 @@ type party struct {
 	failsOver bool
 }
 
-// concern returns a test for the words of a refusal or a problem.
-func (p *party) concern() func(words string) bool {
+// topicMatcher returns a test for the words of a refusal or a problem.
+func (p *proxyGroup) topicMatcher() func(words string) bool {
 	var quoted []string
 	for _, topic := range slices.Concat(p.topics, commonTopics) {
 		quoted = append(quoted, regexp.QuoteMeta(strings.ToValidUTF8(topic, "")))
@@ -44,25 +44,25 @@ func (p *party) concern() func(words string) bool {
 	return func(words string) bool { return err != nil || topic.MatchString(words) }
 }
 
-// judgeProxies looks at a party's Envoys, and at its certificate if one of them is connected to this agent.
-func (w *walk) judgeProxies(ctx context.Context, dc string, p party) []Step {
-	steps := w.judgeEnvoys(w.nameTarget(&store.ChainTarget{Service: p.service, Datacenter: dc}), dc, p)
+// checkProxies looks at a group's Envoys, and at its certificate if one of them is connected to this agent.
+func (w *walk) checkProxies(ctx context.Context, dc string, p proxyGroup) []Step {
+	steps := w.checkEnvoys(w.nameTarget(&store.ChainTarget{Service: p.service, Datacenter: dc}), dc, p)
 	for _, in := range p.proxies {
 		if own := w.ownProxy(dc, in); own != nil && own.Connected {
-			return append(steps, w.judgeLeaf(ctx, p.service, own))
+			return append(steps, w.checkLeaf(ctx, p.service, own))
 		}
 	}
 	return steps
 }
 
-// judgeEnvoys returns a step for each state that some of the proxies are in.
-func (w *walk) judgeEnvoys(whose, dc string, p party) (steps []Step) {
+// checkEnvoys returns a step for each state that some of the proxies are in.
+func (w *walk) checkEnvoys(whose, dc string, p proxyGroup) (steps []Step) {
 	type group struct {
 		state ProxyState
 		// aside means that the trouble is with another part of the sidecar's configuration.
 		aside bool
 	}
-	lines, concerns := map[group][]string{}, p.concern()
+	lines, concerns := map[group][]string{}, p.topicMatcher()
 	for _, in := range p.proxies {
 		if in.Service.Kind == "" {
 			continue

@@ -8,14 +8,14 @@ import (
 	"github.com/muster/muster/store"
 )
 
-type crossing struct {
+type gatewayHop struct {
 	datacenter string
 	serving    []*store.Instance
 }
 
 // linkOf returns nil unless a terminating gateway is known to stand for the target.
 func (w *walk) linkOf(ctx context.Context, t *store.ChainTarget, gateway string) *store.GatewayService {
-	services, _, _ := get(ctx, w.survey, t.Datacenter, store.GatewayServices{Gateway: gateway})
+	services, _, _ := get(ctx, w.scan, t.Datacenter, store.GatewayServices{Gateway: gateway})
 	for i := range services {
 		if s := &services[i]; s.GatewayKind == store.TerminatingGatewayKind && strings.EqualFold(s.Service, t.Service) {
 			return s
@@ -25,7 +25,7 @@ func (w *walk) linkOf(ctx context.Context, t *store.ChainTarget, gateway string)
 }
 
 // behindGateway looks at what a terminating gateway passes the traffic on to.
-func (w *walk) behindGateway(ctx context.Context, a *arrival, own listing) Step {
+func (w *walk) behindGateway(ctx context.Context, a *targetState, own listing) Step {
 	t, gateway := a.target, a.serving[len(a.serving)-1] // the gateways come last
 	name := w.nameTarget(t) + " behind " + gateway.Service.Name
 	if link := w.linkOf(ctx, t, gateway.Service.Name); link != nil && link.Destination != nil {
@@ -40,7 +40,7 @@ func (w *walk) behindGateway(ctx context.Context, a *arrival, own listing) Step 
 	}
 	step := emptySubset(t, name, "instance", "")
 	if len(members) > 0 {
-		step, _ = w.judgePool(t, name, members, listing{})
+		step, _ = w.checkPool(t, name, members, listing{})
 	}
 	if step.Status == Broken && own.partial {
 		return healthStage.hidden("whether " + name + " has healthy instances besides these").with(step.Details...)
@@ -48,8 +48,8 @@ func (w *walk) behindGateway(ctx context.Context, a *arrival, own listing) Step 
 	return step
 }
 
-// cross looks at the mesh gateways on the way to another datacenter.
-func (w *walk) cross(ctx context.Context, a *arrival) {
+// inspectMeshGateways looks at the mesh gateways on the way to another datacenter.
+func (w *walk) inspectMeshGateways(ctx context.Context, a *targetState) {
 	var through []string
 	switch far := a.target.Datacenter; proxy.WayOf(a.target.MeshGateway.Mode) {
 	case proxy.LocalGateway:
@@ -60,14 +60,14 @@ func (w *walk) cross(ctx context.Context, a *arrival) {
 		a.steps = append(a.steps, chainStage.ok("The proxies in %s are dialled directly, at their WAN addresses, and not through a mesh gateway.", far))
 	}
 	for i, dc := range through {
-		step, serving := w.judgeGateways(ctx, dc, i == 0)
-		a.steps, a.gateways = append(a.steps, step), append(a.gateways, crossing{dc, serving})
+		step, serving := w.checkGateways(ctx, dc, i == 0)
+		a.steps, a.gateways = append(a.steps, step), append(a.gateways, gatewayHop{dc, serving})
 	}
 }
 
-func (w *walk) judgeGateways(ctx context.Context, dc string, dialledBySidecar bool) (step Step, serving []*store.Instance) {
+func (w *walk) checkGateways(ctx context.Context, dc string, dialledBySidecar bool) (step Step, serving []*store.Instance) {
 	what := "the mesh gateways of " + dc
-	all, partial, err := get(ctx, w.survey, dc, store.MeshGateways{})
+	all, partial, err := get(ctx, w.scan, dc, store.MeshGateways{})
 	if err != nil {
 		return w.unreached(dc, what, err), nil
 	}
@@ -83,7 +83,7 @@ func (w *walk) judgeGateways(ctx context.Context, dc string, dialledBySidecar bo
 	}
 	switch {
 	case len(usable) > 0:
-		step, serving = w.judgePool(&store.ChainTarget{Datacenter: dc}, "The way through "+dc, usable, listing{})
+		step, serving = w.checkPool(&store.ChainTarget{Datacenter: dc}, "The way through "+dc, usable, listing{})
 	case len(all) > 0:
 		step = chainStage.step(Broken, MeshGatewayHostname, "The mesh gateways of %s have host names, which only another mesh gateway looks up.", dc).
 			advise("Register them with IP addresses, or reach those of another datacenter by the MeshGateway mode local.")

@@ -10,15 +10,15 @@ import (
 	"github.com/muster/muster/store"
 )
 
-// An ailment is why one instance gets no traffic.
-type ailment struct {
+// An exclusion is why one instance gets no traffic.
+type exclusion struct {
 	in     *store.Instance
 	cause  Cause
 	detail string
 }
 
-// ailments has what to say of each, those first that bring others with them.
-var ailments = []struct {
+// exclusionTexts has what to say of each, those first that bring others with them.
+var exclusionTexts = []struct {
 	cause        Cause
 	text, advice string
 }{
@@ -37,12 +37,12 @@ var ailments = []struct {
 }
 
 func rank(cause Cause) int {
-	for i := range ailments {
-		if ailments[i].cause == cause {
+	for i := range exclusionTexts {
+		if exclusionTexts[i].cause == cause {
 			return i
 		}
 	}
-	return len(ailments)
+	return len(exclusionTexts)
 }
 
 func causeOf(c *store.Check, kind store.ServiceKind) Cause {
@@ -63,31 +63,31 @@ func causeOf(c *store.Check, kind store.ServiceKind) Cause {
 	return GatewayCritical
 }
 
-// ailmentOf is for an instance that is known to get no traffic. behind is the instance of a sidecar, or nil.
-func (s *survey) ailmentOf(dc string, in, behind *store.Instance, onlyPassing bool) ailment {
-	worst := ailment{in, ZeroWeight, fmt.Sprintf("its weight while %s is 0", in.Status())}
-	consider := func(a ailment) {
+// exclusionOf is for an instance that is known to get no traffic. behind is the instance of a sidecar, or nil.
+func (s *scan) exclusionOf(dc string, in, behind *store.Instance, onlyPassing bool) exclusion {
+	worst := exclusion{in, ZeroWeight, fmt.Sprintf("its weight while %s is 0", in.Status())}
+	consider := func(a exclusion) {
 		if rank(a.cause) < rank(worst.cause) {
 			worst = a
 		}
 	}
-	suspects := []*store.Instance{in}
+	candidates := []*store.Instance{in}
 	// A sidecar fails with its instance only by a check that mirrors it, whose output says less than the original's.
 	if behind != nil && slices.ContainsFunc(in.Checks, func(c store.Check) bool { return c.Type == store.CheckAlias && c.Status != store.Passing }) {
-		suspects = []*store.Instance{behind, in}
+		candidates = []*store.Instance{behind, in}
 	}
-	for _, suspect := range suspects {
-		for i := range suspect.Checks {
-			if c := &suspect.Checks[i]; c.Status == store.Critical {
-				consider(ailment{suspect, causeOf(c, suspect.Service.Kind), describeCheck(c)})
+	for _, candidate := range candidates {
+		for i := range candidate.Checks {
+			if c := &candidate.Checks[i]; c.Status == store.Critical {
+				consider(exclusion{candidate, causeOf(c, candidate.Service.Kind), describeCheck(c)})
 			} else if c.Status == store.Warning && onlyPassing {
-				consider(ailment{suspect, OnlyPassing, describeCheck(c)})
+				consider(exclusion{candidate, OnlyPassing, describeCheck(c)})
 			}
 		}
 	}
 	if worst.cause == SidecarCritical || worst.cause == GatewayCritical {
 		if p := s.observe(dc, in); envoyCauses[p.State] != "" {
-			consider(ailment{in, envoyCauses[p.State], p.Detail})
+			consider(exclusion{in, envoyCauses[p.State], p.Detail})
 		}
 	}
 	return worst
@@ -98,26 +98,26 @@ func describeCheck(c *store.Check) string {
 	return fmt.Sprintf("check %q is %s: %s", c.ID, c.Status, said)
 }
 
-// judgeHealth sums up a set of instances, of which the sick get no traffic.
-func judgeHealth(what, noun string, total int, sick []ailment) Step {
-	if len(sick) == 0 {
+// checkHealth sums up a set of instances, of which the excluded get no traffic.
+func checkHealth(what, noun string, total int, excluded []exclusion) Step {
+	if len(excluded) == 0 {
 		return healthStage.ok("%s: %d of %s can take traffic.", what, total, count(total, noun))
 	}
-	slices.SortStableFunc(sick, func(a, b ailment) int { return cmp.Compare(rank(a.cause), rank(b.cause)) })
-	details := make([]string, len(sick))
-	for i, a := range sick {
+	slices.SortStableFunc(excluded, func(a, b exclusion) int { return cmp.Compare(rank(a.cause), rank(b.cause)) })
+	details := make([]string, len(excluded))
+	for i, a := range excluded {
 		details[i] = nameOf(a.in) + ": " + a.detail
 	}
-	status, first := Warning, ailments[rank(sick[0].cause)]
-	if len(sick) == total {
+	status, first := Warning, exclusionTexts[rank(excluded[0].cause)]
+	if len(excluded) == total {
 		status = Broken
 	}
-	return healthStage.step(status, first.cause, "%s: %d of %s can take traffic, as %s.", what, total-len(sick), count(total, noun), first.text).
+	return healthStage.step(status, first.cause, "%s: %d of %s can take traffic, as %s.", what, total-len(excluded), count(total, noun), first.text).
 		with(details...).advise("%s", first.advice)
 }
 
 // absent is the step for a service of which the caller sees no instance.
-func (s *survey) absent(ctx context.Context, dc, service string, seen listing) Step {
+func (s *scan) absent(ctx context.Context, dc, service string, seen listing) Step {
 	if seen.partial {
 		return registrationStage.hidden("whether " + service + " has instances")
 	}

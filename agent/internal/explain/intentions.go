@@ -17,8 +17,8 @@ func (w *walk) allowAdvice(destination string) string {
 	return fmt.Sprintf("If it should be allowed, run: muster intention create -replace -allow -- %s %s", shellWord(w.source), shellWord(destination))
 }
 
-// judgeConnection leaves an intention with permissions to [walk.judgeRequest], by the cause DependsOnRequest.
-func (w *walk) judgeConnection(ctx context.Context, dc, destination string) Step {
+// checkConnection leaves an intention with permissions to [walk.checkRequest], by the cause DependsOnRequest.
+func (w *walk) checkConnection(ctx context.Context, dc, destination string) Step {
 	pair := w.source + " => " + destination
 	i, err := w.decide(ctx, dc, w.source, destination)
 	switch {
@@ -45,10 +45,10 @@ func (w *walk) whoseDefault(dc string) []string {
 	return []string{"That is this agent's default. Those in " + dc + " go by their own configuration."}
 }
 
-// judgeIntention is about the service that is reached, since its proxy decides.
-func (w *walk) judgeIntention(ctx context.Context, a arrival, r Request) Step {
+// checkIntention is about the service that is reached, since its proxy decides.
+func (w *walk) checkIntention(ctx context.Context, a targetState, r Request) Step {
 	t := a.target
-	step := w.judgeConnection(ctx, t.Datacenter, t.Service)
+	step := w.checkConnection(ctx, t.Datacenter, t.Service)
 	if step.Cause != DependsOnRequest {
 		return step
 	}
@@ -57,7 +57,7 @@ func (w *walk) judgeIntention(ctx context.Context, a arrival, r Request) Step {
 			w.source, t.Service, nameOf(a.serving[0])).
 			advise("Remove the protocol from that proxy's own config, or give the intention an Action in place of its Permissions.")
 	}
-	matches, _, err := get(ctx, w.survey, t.Datacenter, store.MatchIntentions{Services: store.ListNames(t.Service)})
+	matches, _, err := get(ctx, w.scan, t.Datacenter, store.MatchIntentions{Services: store.ListNames(t.Service)})
 	if err != nil {
 		return intentionStage.unread("the permissions of the intention for "+w.source+" => "+t.Service, err)
 	}
@@ -70,11 +70,11 @@ func (w *walk) judgeIntention(ctx context.Context, a arrival, r Request) Step {
 	if err := json.Unmarshal(all[at].Permissions, &permissions); err != nil {
 		return intentionStage.unread("the permissions of the intention for "+w.source+" => "+t.Service, err)
 	}
-	return w.judgeRequest(&all[at], permissions, r)
+	return w.checkRequest(&all[at], permissions, r)
 }
 
-// judgeRequest decides as Envoy does: by the first permission that matches, or else by the default.
-func (w *walk) judgeRequest(i *store.Intention, permissions []store.IntentionPermission, r Request) Step {
+// checkRequest decides as Envoy does: by the first permission that matches, or else by the default.
+func (w *walk) checkRequest(i *store.Intention, permissions []store.IntentionPermission, r Request) Step {
 	details := make([]string, len(permissions))
 	for n := range permissions {
 		details[n] = fmt.Sprintf("%d. %s", n+1, describePermission(&permissions[n]))

@@ -32,19 +32,19 @@ type caller struct {
 	// name is spelled as in its certificate, since intentions match that exactly.
 	name string
 	// kind is that of a gateway, or else empty.
-	kind      store.ServiceKind
-	own       listing
-	entrances listing
-	sidecars  []*store.Instance
-	native    bool
+	kind          store.ServiceKind
+	own           listing
+	meshInstances listing
+	sidecars      []*store.Instance
+	native        bool
 }
 
-func (s *survey) callerNamed(ctx context.Context, name string) (c *caller, err error) {
+func (s *scan) callerNamed(ctx context.Context, name string) (c *caller, err error) {
 	c = &caller{name: name}
 	if c.own, err = s.instances(ctx, s.home, name); err != nil {
 		return nil, err
 	}
-	if c.entrances, err = s.entrances(ctx, s.home, name); err != nil {
+	if c.meshInstances, err = s.meshInstances(ctx, s.home, name); err != nil {
 		return nil, err
 	}
 	for i := range c.own.all {
@@ -54,8 +54,8 @@ func (s *survey) callerNamed(ctx context.Context, name string) (c *caller, err e
 			c.kind = cmp.Or(c.kind, service.Kind)
 		}
 	}
-	for i := range c.entrances.all {
-		if in := &c.entrances.all[i]; in.Service.Kind == store.ConnectProxy {
+	for i := range c.meshInstances.all {
+		if in := &c.meshInstances.all[i]; in.Service.Kind == store.ConnectProxy {
 			c.name, c.sidecars = in.Service.Proxy.DestinationServiceName, append(c.sidecars, in)
 		}
 	}
@@ -81,10 +81,10 @@ func (all links) add(l link) {
 	}
 }
 
-func (m *mapping) upstreamsOf(ctx context.Context, self *caller) (links, error) {
+func (m *mapper) upstreamsOf(ctx context.Context, self *caller) (links, error) {
 	found := links{}
 	if self.kind != "" {
-		services, filtered, err := get(ctx, m.survey, m.home, store.GatewayServices{Gateway: self.name})
+		services, filtered, err := get(ctx, m.scan, m.home, store.GatewayServices{Gateway: self.name})
 		m.Filtered = m.Filtered || filtered
 		for i := range services {
 			if s := &services[i]; s.GatewayKind == self.kind {
@@ -115,7 +115,7 @@ func (m *mapping) upstreamsOf(ctx context.Context, self *caller) (links, error) 
 	if !transparent {
 		return found, nil
 	}
-	allowed, filtered, err := get(ctx, m.survey, m.home, store.MeshUpstreams{Service: self.name, DefaultAllow: m.Default.Authorized})
+	allowed, filtered, err := get(ctx, m.scan, m.home, store.MeshUpstreams{Service: self.name, DefaultAllow: m.Default.Authorized})
 	m.Filtered = m.Filtered || filtered
 	for _, s := range allowed {
 		found.add(link{name: s.Name, datacenter: m.home, via: ViaIntention, chain: store.DiscoveryChain{Service: s.Name}})
@@ -125,21 +125,21 @@ func (m *mapping) upstreamsOf(ctx context.Context, self *caller) (links, error) 
 
 // downstreamsOf finds the callers in the service's own datacenter. No table is keyed by upstream, so
 // it reads every registration: one answer, which all topologies share and no check's change outdates.
-func (m *mapping) downstreamsOf(ctx context.Context, self *caller) (links, error) {
+func (m *mapper) downstreamsOf(ctx context.Context, self *caller) (links, error) {
 	found := links{}
 	if self.kind != "" {
 		return found, nil
 	}
-	ingresses, filtered, err := get(ctx, m.survey, m.home, store.IngressInstances{Service: self.name, WithoutPassing: true})
+	ingresses, filtered, err := get(ctx, m.scan, m.home, store.IngressInstances{Service: self.name, WithoutPassing: true})
 	if err != nil {
 		return nil, err
 	}
-	for _, in := range slices.Concat(ingresses, self.entrances.all) {
+	for _, in := range slices.Concat(ingresses, self.meshInstances.all) {
 		if kind := in.Service.Kind; kind == store.IngressGatewayKind || kind == store.TerminatingGatewayKind {
 			found.add(link{name: in.Service.Name, via: ViaGateway})
 		}
 	}
-	all, partial, err := get(ctx, m.survey, m.home, store.AllInstances{WithoutChecks: true})
+	all, partial, err := get(ctx, m.scan, m.home, store.AllInstances{WithoutChecks: true})
 	if store.CodeOf(err) == store.TooLarge {
 		m.Truncated = true
 		return found, nil
@@ -173,10 +173,10 @@ func (m *mapping) downstreamsOf(ctx context.Context, self *caller) (links, error
 }
 
 // namesLeadingTo returns, in lower case, a service's own name and those whose chains have it as a target.
-func (m *mapping) namesLeadingTo(ctx context.Context, service string) (map[string]bool, error) {
+func (m *mapper) namesLeadingTo(ctx context.Context, service string) (map[string]bool, error) {
 	routed := map[string]bool{}
 	for _, kind := range []string{"service-router", "service-splitter", "service-resolver"} {
-		entries, _, err := get(ctx, m.survey, m.home, store.ConfigEntries{Kind: kind})
+		entries, _, err := get(ctx, m.scan, m.home, store.ConfigEntries{Kind: kind})
 		if err != nil {
 			return nil, err
 		}
@@ -186,7 +186,7 @@ func (m *mapping) namesLeadingTo(ctx context.Context, service string) (map[strin
 	}
 	names := map[string]bool{strings.ToLower(service): true}
 	for _, name := range limit(m, slices.Sorted(maps.Keys(routed)), maxChains) {
-		chain, _, _ := get(ctx, m.survey, m.home, store.DiscoveryChain{Service: name}) // a broken chain leads nowhere
+		chain, _, _ := get(ctx, m.scan, m.home, store.DiscoveryChain{Service: name}) // a broken chain leads nowhere
 		for _, t := range chain.Targets {
 			if strings.EqualFold(t.Service, service) && m.isHome(t.Datacenter) {
 				names[strings.ToLower(name)] = true
@@ -197,9 +197,9 @@ func (m *mapping) namesLeadingTo(ctx context.Context, service string) (map[strin
 }
 
 // impliedCallers returns a test for the sidecars that are transparent, and allowed to call a service.
-func (m *mapping) impliedCallers(ctx context.Context, self *caller) (func(*store.Proxy) bool, error) {
-	matches, _, err := get(ctx, m.survey, m.home, store.MatchIntentions{Services: store.ListNames(self.name)})
-	if isDenied(err) || err == nil && len(self.entrances.all) == 0 {
+func (m *mapper) impliedCallers(ctx context.Context, self *caller) (func(*store.Proxy) bool, error) {
+	matches, _, err := get(ctx, m.scan, m.home, store.MatchIntentions{Services: store.ListNames(self.name)})
+	if isDenied(err) || err == nil && len(self.meshInstances.all) == 0 {
 		m.Filtered = m.Filtered || err != nil
 		return func(*store.Proxy) bool { return false }, nil
 	}
@@ -226,11 +226,11 @@ func (m *mapping) impliedCallers(ctx context.Context, self *caller) (func(*store
 }
 
 // centralModes returns the modes that config entries give proxies: by service, and for all others.
-func (m *mapping) centralModes(ctx context.Context) (modes map[string]string, global string, err error) {
+func (m *mapper) centralModes(ctx context.Context) (modes map[string]string, global string, err error) {
 	if !m.MergeEntries {
 		return nil, "", nil
 	}
-	entries, _, err := get(ctx, m.survey, m.home, store.ConfigEntries{Kind: "service-defaults"})
+	entries, _, err := get(ctx, m.scan, m.home, store.ConfigEntries{Kind: "service-defaults"})
 	if err != nil {
 		return nil, "", err
 	}
@@ -241,6 +241,6 @@ func (m *mapping) centralModes(ctx context.Context) (modes map[string]string, gl
 			modes[e.Name] = defaults.Mode
 		}
 	}
-	defaults, _, err := get(ctx, m.survey, m.home, store.CentralConfig{Service: store.AnyService})
+	defaults, _, err := get(ctx, m.scan, m.home, store.CentralConfig{Service: store.AnyService})
 	return modes, defaults.Proxy.Mode, err
 }

@@ -21,7 +21,7 @@ type DNS struct {
 
 // A lookUp explains one name. It speaks only of the instances that the caller may see, whatever DNS may.
 type lookUp struct {
-	*survey
+	*scan
 	DNS
 	dns.Subject
 	steps []Step
@@ -38,11 +38,11 @@ func Name(ctx context.Context, env *Env, server DNS, name string) (Report, error
 	if err := checkName("name", name); err != nil {
 		return Report{}, err
 	}
-	s, err := newSurvey(ctx, env)
+	s, err := newScan(ctx, env)
 	if err != nil {
 		return Report{}, err
 	}
-	l, dc := &lookUp{survey: s, DNS: server}, ""
+	l, dc := &lookUp{scan: s, DNS: server}, ""
 	if !s.isAgents(s.home) {
 		dc = s.home
 	}
@@ -96,7 +96,7 @@ func (l *lookUp) explain(ctx context.Context) error {
 	l.add(registrationStage.ok("%s stands for %s.", l.Name, count(len(seen.all), "instance")))
 	first := len(l.steps)
 	if served := l.healthy(l.tagged(l.seenByDNS(ctx, seen.all))); len(served) > 0 {
-		if err := l.rehearse(ctx, served); err != nil {
+		if err := l.simulate(ctx, served); err != nil {
 			return err
 		}
 	}
@@ -115,10 +115,10 @@ func (l *lookUp) explain(ctx context.Context) error {
 func (l *lookUp) list(ctx context.Context) (listing, error) {
 	switch {
 	case l.Ingress:
-		all, partial, err := get(ctx, l.survey, l.Datacenter, store.IngressInstances{Service: l.Service})
+		all, partial, err := get(ctx, l.scan, l.Datacenter, store.IngressInstances{Service: l.Service})
 		return listing{all, partial}, err
 	case l.Mesh:
-		return l.entrances(ctx, l.Datacenter, l.Service)
+		return l.meshInstances(ctx, l.Datacenter, l.Service)
 	}
 	return l.instances(ctx, l.Datacenter, l.Service)
 }
@@ -150,7 +150,7 @@ func severity(left int) Status {
 
 // seenByDNS returns those of the instances that the server has too, as it has them.
 func (l *lookUp) seenByDNS(ctx context.Context, all []store.Instance) (shared []store.Instance) {
-	limited, cancel := context.WithTimeout(ctx, farReadTime)
+	limited, cancel := context.WithTimeout(ctx, remoteReadTime)
 	defer cancel()
 	permit, err := l.Rights(limited)
 	var candidates []store.Instance
@@ -214,15 +214,15 @@ func (l *lookUp) healthy(all []store.Instance) (served []store.Instance) {
 	if len(all) == 0 {
 		return nil
 	}
-	var sick []ailment
+	var excluded []exclusion
 	for i := range all {
 		if in := &all[i]; l.Server.Serves(in) {
 			served = append(served, *in)
 		} else {
-			sick = append(sick, l.ailmentOf(l.Datacenter, in, nil, true))
+			excluded = append(excluded, l.exclusionOf(l.Datacenter, in, nil, true))
 		}
 	}
-	step := judgeHealth(l.Service, "instance", len(all), sick)
+	step := checkHealth(l.Service, "instance", len(all), excluded)
 	if len(served) == 0 {
 		step.Advice += " While no instance is healthy, DNS answers NXDOMAIN."
 	}
@@ -230,19 +230,19 @@ func (l *lookUp) healthy(all []store.Instance) (served []store.Instance) {
 	return served
 }
 
-// rehearse has the server answer for the instances that are left.
-func (l *lookUp) rehearse(ctx context.Context, served []store.Instance) error {
-	answers := map[string]dns.Rehearsal{}
+// simulate has the server answer for the instances that are left.
+func (l *lookUp) simulate(ctx context.Context, served []store.Instance) error {
+	answers := map[string]dns.Simulation{}
 	types := []string{"A", "AAAA", "SRV"}
 	for _, recordType := range types {
-		r, err := l.Server.Rehearse(ctx, l.Subject, recordType, served)
+		r, err := l.Server.Simulate(ctx, l.Subject, recordType, served)
 		if err != nil {
 			return fmt.Errorf("answer %s for %q: %w", recordType, l.Name, err)
 		}
 		slices.Sort(r.Records)
 		answers[recordType] = r
 	}
-	l.judgeAddresses(served, answers["A"], answers["AAAA"])
+	l.checkAddresses(served, answers["A"], answers["AAAA"])
 	var counts []string
 	for _, recordType := range types {
 		r := answers[recordType]
@@ -263,7 +263,7 @@ func (l *lookUp) rehearse(ctx context.Context, served []store.Instance) error {
 	return nil
 }
 
-func truncation(recordType string, r dns.Rehearsal) Step {
+func truncation(recordType string, r dns.Simulation) Step {
 	told := "is not told of the others"
 	if r.Flagged {
 		told = "is told to ask again by TCP"
@@ -272,7 +272,7 @@ func truncation(recordType string, r dns.Rehearsal) Step {
 		advise("For all of them, use EDNS or TCP, or set dns_config.enable_truncate. dns_config.udp_answer_limit is the bound.")
 }
 
-func (l *lookUp) judgeAddresses(served []store.Instance, v4, v6 dns.Rehearsal) {
+func (l *lookUp) checkAddresses(served []store.Instance, v4, v6 dns.Simulation) {
 	var named, weightless []string
 	for i := range served {
 		in := &served[i]

@@ -23,7 +23,7 @@ type Question struct {
 
 // A walk follows one path.
 type walk struct {
-	*survey
+	*scan
 	Question
 	request Request
 	// source is the caller's name in its certificate.
@@ -51,7 +51,7 @@ func Path(ctx context.Context, env *Env, q Question) (Report, error) {
 	if len(q.ToDatacenter) > maxNameLength {
 		return Report{}, store.Errorf(store.Invalid, "Invalid to-dc: it is longer than the limit of %d bytes", maxNameLength)
 	}
-	s, err := newSurvey(ctx, env)
+	s, err := newScan(ctx, env)
 	if err != nil {
 		return Report{}, err
 	}
@@ -59,14 +59,14 @@ func Path(ctx context.Context, env *Env, q Question) (Report, error) {
 	if err != nil && (!isDenied(err) || !s.mayRead(q.To)) {
 		return Report{}, err
 	}
-	w := &walk{survey: s, Question: q, request: request, source: q.From}
+	w := &walk{scan: s, Question: q, request: request, source: q.From}
 	// Without the caller's proxies, the rest is followed as for an upstream with no settings.
 	start, goesOn := way{chain: store.DiscoveryChain{Service: q.To, Datacenter: q.ToDatacenter}}, true
 	if err != nil {
 		w.add(registrationStage.hidden(q.From))
 	} else {
 		w.source = from.name
-		goesOn = w.leave(ctx, from, &start)
+		goesOn = w.inspectCaller(ctx, from, &start)
 	}
 	// Without a CA no Envoy starts and no chain compiles, so all that follows would only be its symptoms.
 	if authority := w.authorityOf(ctx, w.home); authority.Status == Broken {
@@ -74,14 +74,14 @@ func Path(ctx context.Context, env *Env, q Question) (Report, error) {
 	} else if goesOn {
 		w.add(authority)
 		w.follow(ctx, start, from != nil && from.native && len(start.proxies) == 0)
-		w.add(w.judgeProxies(ctx, w.home, w.callersOf(ctx, start))...)
+		w.add(w.checkProxies(ctx, w.home, w.callersOf(ctx, start))...)
 	}
 	fine := fmt.Sprintf("Nothing is broken between %s and %s.", q.From, q.To)
 	return conclude(s.Node, arrange(w.steps), fine), ctx.Err()
 }
 
-// leave looks at the caller, and fills in its way. It reports whether there is any more to follow.
-func (w *walk) leave(ctx context.Context, from *caller, start *way) (goesOn bool) {
+// inspectCaller looks at the caller, and fills in its way. It reports whether there is any more to follow.
+func (w *walk) inspectCaller(ctx context.Context, from *caller, start *way) (goesOn bool) {
 	if len(from.own.all) > 0 {
 		w.add(registrationStage.ok("%s has %s.", from.name, count(len(from.own.all), "instance")))
 	} else if len(from.sidecars) == 0 {
@@ -90,17 +90,17 @@ func (w *walk) leave(ctx context.Context, from *caller, start *way) (goesOn bool
 	}
 	switch {
 	case from.kind == store.IngressGatewayKind:
-		w.leaveIngress(ctx, from, start)
+		w.inspectIngress(ctx, from, start)
 	case from.kind != "":
 		w.add(sidecarStage.step(Broken, NotACaller, "%s is a %s, which only passes on the connections of others.", from.name, from.kind).
 			advise("Name the service that calls. The gateway is looked at on the way."))
 		return false
 	case len(from.sidecars) > 0:
 		w.add(sidecarStage.ok("%s has %s.", from.name, count(len(from.sidecars), "sidecar")))
-		return w.leaveSidecars(ctx, from, start)
+		return w.inspectSidecars(ctx, from, start)
 	case from.native:
 		w.add(sidecarStage.ok("%s speaks the mesh's TLS itself, so it needs no upstream and follows no chain.", from.name))
-	case from.entrances.partial:
+	case from.meshInstances.partial:
 		w.add(sidecarStage.hidden("whether " + from.name + " has a sidecar"))
 	default:
 		w.add(noSidecar(from.name))
@@ -113,13 +113,13 @@ func noSidecar(service string) Step {
 		advise("Register it with connect { sidecar_service {} }, and start the proxy. For plain DNS, run: muster explain %s", shellWord(service))
 }
 
-func (w *walk) leaveIngress(ctx context.Context, from *caller, start *way) {
+func (w *walk) inspectIngress(ctx context.Context, from *caller, start *way) {
 	for i := range from.own.all {
 		if in := &from.own.all[i]; in.Service.Kind == store.IngressGatewayKind {
 			start.proxies = append(start.proxies, in)
 		}
 	}
-	services, _, err := get(ctx, w.survey, w.home, store.GatewayServices{Gateway: from.name})
+	services, _, err := get(ctx, w.scan, w.home, store.GatewayServices{Gateway: from.name})
 	i := slices.IndexFunc(services, func(s store.GatewayService) bool {
 		return s.GatewayKind == store.IngressGatewayKind && strings.EqualFold(s.Service, w.To)
 	})
@@ -137,16 +137,16 @@ func (w *walk) leaveIngress(ctx context.Context, from *caller, start *way) {
 	}
 }
 
-// A departure is how one sidecar calls the destination.
-type departure struct {
+// A sidecarUpstream is how one sidecar calls the destination.
+type sidecarUpstream struct {
 	sidecar     *store.Instance
 	upstream    store.Upstream
 	chain       store.DiscoveryChain
 	transparent bool
 }
 
-func (w *walk) leaveSidecars(ctx context.Context, from *caller, start *way) (goesOn bool) {
-	var found []departure
+func (w *walk) inspectSidecars(ctx context.Context, from *caller, start *way) (goesOn bool) {
+	var found []sidecarUpstream
 	var lacking []string
 	for _, sidecar := range from.sidecars {
 		p, err := w.configured(ctx, w.home, &sidecar.Service)
@@ -159,12 +159,12 @@ func (w *walk) leaveSidecars(ctx context.Context, from *caller, start *way) (goe
 			lacking = append(lacking, nameOf(sidecar)+" has "+listUpstreams(&p))
 			continue
 		}
-		found, start.proxies = append(found, departure{sidecar, *u, chainQuery(&p, u), transparent}), append(start.proxies, sidecar)
+		found, start.proxies = append(found, sidecarUpstream{sidecar, *u, chainQuery(&p, u), transparent}), append(start.proxies, sidecar)
 	}
 	missing := upstreamStage.step(Broken, NoUpstream, "%s has no upstream %s, and is not in transparent mode.", from.name, w.destination()).with(lacking...).
 		advise("Add an upstream with destination_name = %q and a local_bind_port to its sidecar, and call that port.", w.To)
 	switch {
-	case len(found) == 0 && from.entrances.partial:
+	case len(found) == 0 && from.meshInstances.partial:
 		w.add(upstreamStage.hidden("whether other sidecars of " + from.name + " have the upstream").with(lacking...))
 		return true
 	case len(found) == 0:
@@ -175,10 +175,10 @@ func (w *walk) leaveSidecars(ctx context.Context, from *caller, start *way) (goe
 		w.add(missing.as(Warning))
 	}
 	// This agent's own sidecar is the one of which most is known.
-	d := found[max(slices.IndexFunc(found, func(d departure) bool { return w.ownProxy(w.home, d.sidecar) != nil }), 0)]
+	d := found[max(slices.IndexFunc(found, func(d sidecarUpstream) bool { return w.ownProxy(w.home, d.sidecar) != nil }), 0)]
 	start.chain, start.transparent = d.chain, d.transparent
-	step := w.judgeUpstream(from.name, &d)
-	if slices.ContainsFunc(found, func(other departure) bool { return other.chain != d.chain }) {
+	step := w.checkUpstream(from.name, &d)
+	if slices.ContainsFunc(found, func(other sidecarUpstream) bool { return other.chain != d.chain }) {
 		step = step.with("Its sidecars differ in this upstream. What follows is for " + nameOf(d.sidecar) + ".")
 	}
 	w.add(step)
@@ -230,7 +230,7 @@ func listUpstreams(p *store.Proxy) string {
 	return "the upstreams " + strings.Join(names, ", ")
 }
 
-func (w *walk) judgeUpstream(from string, d *departure) Step {
+func (w *walk) checkUpstream(from string, d *sidecarUpstream) Step {
 	u := &d.upstream
 	at := u.LocalBindSocketPath
 	if u.LocalBindPort != 0 {
@@ -251,9 +251,9 @@ func (w *walk) judgeUpstream(from string, d *departure) Step {
 }
 
 // callersOf returns the caller's proxies, with the words by which their trouble shows to be about this path.
-func (w *walk) callersOf(ctx context.Context, start way) party {
-	p := party{service: w.source, proxies: start.proxies, topics: []string{w.To, "outbound_listener"}}
-	chain, _, _ := get(ctx, w.survey, w.home, start.chain) // an error has been reported
+func (w *walk) callersOf(ctx context.Context, start way) proxyGroup {
+	p := proxyGroup{service: w.source, proxies: start.proxies, topics: []string{w.To, "outbound_listener"}}
+	chain, _, _ := get(ctx, w.scan, w.home, start.chain) // an error has been reported
 	for _, t := range chain.Targets {
 		p.topics = append(p.topics, t.Service)
 	}

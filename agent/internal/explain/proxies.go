@@ -38,19 +38,19 @@ type Proxy struct {
 }
 
 // ownProxy returns nil unless the instance is a proxy of the agent that answers.
-func (s *survey) ownProxy(dc string, in *store.Instance) *store.LocalProxy {
+func (s *scan) ownProxy(dc string, in *store.Instance) *store.LocalProxy {
 	if !strings.EqualFold(in.Node.Name, s.Node) || !s.isAgents(dc) {
 		return nil
 	}
 	return s.own[in.Service.ID]
 }
 
-func (s *survey) observe(dc string, in *store.Instance) Proxy {
+func (s *scan) observe(dc string, in *store.Instance) Proxy {
 	state, detail := s.stateOf(dc, in)
 	return Proxy{ID: in.Service.ID, Node: in.Node.Name, Kind: in.Service.Kind, Status: in.Status(), State: state, Detail: clip(detail)}
 }
 
-func (s *survey) stateOf(dc string, in *store.Instance) (state ProxyState, detail string) {
+func (s *scan) stateOf(dc string, in *store.Instance) (state ProxyState, detail string) {
 	own := s.ownProxy(dc, in)
 	switch {
 	case own == nil:
@@ -100,7 +100,7 @@ func answersAtItsPort(in *store.Instance) bool {
 }
 
 // inDatacenter is what follows a name that is not in the datacenter of the agent.
-func (s *survey) inDatacenter(dc string) string {
+func (s *scan) inDatacenter(dc string) string {
 	if s.isAgents(dc) {
 		return ""
 	}

@@ -13,13 +13,13 @@ import (
 	"github.com/muster/muster/store"
 )
 
-// An arrival is what was found at one target.
-type arrival struct {
+// A targetState is what was found at one target.
+type targetState struct {
 	target *store.ChainTarget
 	steps  []Step
 	// serving has the proxies that get its traffic, and gateways the mesh gateways on the way, by datacenter.
 	serving  []*store.Instance
-	gateways []crossing
+	gateways []gatewayHop
 	// final means that the caller's proxy sees a healthy endpoint, so it does not fail over whatever lies behind that.
 	final bool
 }
@@ -33,7 +33,7 @@ func (w *walk) follow(ctx context.Context, start way, direct bool) {
 	branches := []branch{{weight: 100, targets: []*store.ChainTarget{{Service: w.To, Datacenter: cmp.Or(w.ToDatacenter, w.home)}}}}
 	protocol := ""
 	if !direct {
-		chain, _, err := get(ctx, w.survey, w.home, start.chain)
+		chain, _, err := get(ctx, w.scan, w.home, start.chain)
 		if store.CodeOf(err) == store.Rejected {
 			w.add(chainStage.step(Broken, ChainBroken, "%v.", err).advise("Write that entry again, or delete it. Until then, proxies keep the last chain that they had."))
 			return
@@ -44,11 +44,11 @@ func (w *walk) follow(ctx context.Context, start way, direct bool) {
 		}
 		branches, protocol = branchesOf(&chain, w.request), chain.Protocol
 		branches = slices.DeleteFunc(branches, func(b branch) bool { return b.weight == 0 })
-		w.add(w.judgeChain(ctx, start.chain, &chain, branches))
+		w.add(w.checkChain(ctx, start.chain, &chain, branches))
 	}
 	if start.transparent {
 		// The proxy is given a way only to the names that it may call, wherever those lead.
-		if step := w.judgeConnection(ctx, w.home, start.chain.Service); step.Status == Broken {
+		if step := w.checkConnection(ctx, w.home, start.chain.Service); step.Status == Broken {
 			w.add(step)
 		}
 	}
@@ -56,14 +56,14 @@ func (w *walk) follow(ctx context.Context, start way, direct bool) {
 		w.add(chainStage.step(Unknown, DependsOnRequest, "Only the first %d of %d targets are followed.", maxTargets, len(branches)).advise(requestAdvice))
 	}
 	for i := range branches[:min(len(branches), maxTargets)] {
-		w.take(ctx, &branches[i], protocol, len(branches) > 1)
+		w.followBranch(ctx, &branches[i], protocol, len(branches) > 1)
 	}
 }
 
-func (w *walk) judgeChain(ctx context.Context, q store.DiscoveryChain, chain *store.Chain, branches []branch) Step {
+func (w *walk) checkChain(ctx context.Context, q store.DiscoveryChain, chain *store.Chain, branches []branch) Step {
 	if q.Overrides.Protocol != "" && chain.Nodes[chain.StartNode].Resolver != nil {
 		q.Overrides.Protocol = ""
-		if plain, _, err := get(ctx, w.survey, w.home, q); err == nil && plain.Nodes[plain.StartNode].Resolver == nil {
+		if plain, _, err := get(ctx, w.scan, w.home, q); err == nil && plain.Nodes[plain.StartNode].Resolver == nil {
 			return chainStage.step(Warning, RoutingIgnored, "The routes and splits of %s do not apply, as the upstream's protocol is set to %s.", w.To, chain.Protocol).
 				advise("Remove the protocol from the upstream's config, or from the UpstreamConfig of the caller's service-defaults.")
 		}
@@ -102,12 +102,12 @@ func (w *walk) nameTarget(t *store.ChainTarget) string {
 	return name
 }
 
-// take follows one branch to the first of its targets that has a healthy instance, as Envoy does.
-func (w *walk) take(ctx context.Context, b *branch, protocol string, oneOfMany bool) {
+// followBranch follows one branch to the first of its targets that has a healthy instance, as Envoy does.
+func (w *walk) followBranch(ctx context.Context, b *branch, protocol string, oneOfMany bool) {
 	var steps []Step
-	var reached arrival
+	var reached targetState
 	for i, t := range b.targets {
-		if reached = w.arrive(ctx, t); has(reached.steps, Broken) {
+		if reached = w.inspectTarget(ctx, t); has(reached.steps, Broken) {
 			if steps = append(steps, reached.steps...); reached.final {
 				break
 			}
@@ -125,16 +125,16 @@ func (w *walk) take(ctx context.Context, b *branch, protocol string, oneOfMany b
 		break
 	}
 	if has(reached.steps, Broken) {
-		reached = arrival{target: b.targets[0]}
+		reached = targetState{target: b.targets[0]}
 	}
 	if t := reached.target; t.Peer == "" {
-		steps = append(steps, w.judgeIntention(ctx, reached, w.request.after(b)))
-		steps = append(steps, w.judgeProtocol(ctx, reached, protocol)...)
-		steps = append(steps, w.judgeTrust(ctx, t.Datacenter)...)
+		steps = append(steps, w.checkIntention(ctx, reached, w.request.after(b)))
+		steps = append(steps, w.checkProtocol(ctx, reached, protocol)...)
+		steps = append(steps, w.checkTrust(ctx, t.Datacenter)...)
 		for _, c := range reached.gateways {
-			steps = append(steps, w.judgeEnvoys("the mesh gateways of "+c.datacenter, c.datacenter, party{proxies: c.serving})...)
+			steps = append(steps, w.checkEnvoys("the mesh gateways of "+c.datacenter, c.datacenter, proxyGroup{proxies: c.serving})...)
 		}
-		steps = append(steps, w.judgeProxies(ctx, t.Datacenter, party{service: t.Service, proxies: reached.serving, topics: inboundTopics})...)
+		steps = append(steps, w.checkProxies(ctx, t.Datacenter, proxyGroup{service: t.Service, proxies: reached.serving, topics: inboundTopics})...)
 	}
 	for i := range steps {
 		if steps[i].Status == Broken && oneOfMany {
@@ -144,9 +144,9 @@ func (w *walk) take(ctx context.Context, b *branch, protocol string, oneOfMany b
 	w.add(steps...)
 }
 
-func (w *walk) arrive(ctx context.Context, t *store.ChainTarget) arrival {
-	a, name := arrival{target: t}, w.nameTarget(t)
-	end := func(step Step) arrival {
+func (w *walk) inspectTarget(ctx context.Context, t *store.ChainTarget) targetState {
+	a, name := targetState{target: t}, w.nameTarget(t)
+	end := func(step Step) targetState {
 		a.steps = append(a.steps, step)
 		return a
 	}
@@ -155,9 +155,9 @@ func (w *walk) arrive(ctx context.Context, t *store.ChainTarget) arrival {
 			advise("Name a datacenter in the service-resolver, in place of the peer."))
 	}
 	own, err := w.instances(ctx, t.Datacenter, t.Service)
-	var entrances listing
+	var meshInstances listing
 	if err == nil {
-		entrances, err = w.entrances(ctx, t.Datacenter, t.Service)
+		meshInstances, err = w.meshInstances(ctx, t.Datacenter, t.Service)
 	}
 	if err != nil {
 		return end(w.unreached(t.Datacenter, name, err))
@@ -165,21 +165,21 @@ func (w *walk) arrive(ctx context.Context, t *store.ChainTarget) arrival {
 	if len(own.all) > 0 {
 		a.steps = append(a.steps, registrationStage.ok("%s has %s.", w.nameTarget(&store.ChainTarget{Service: t.Service, Datacenter: t.Datacenter}), count(len(own.all), "instance")))
 	}
-	if len(entrances.all) == 0 {
-		return end(w.noEntrance(ctx, t, own, entrances))
+	if len(meshInstances.all) == 0 {
+		return end(w.noMeshInstance(ctx, t, own, meshInstances))
 	}
-	members, err := inSubset(t, entrances.all)
+	members, err := inSubset(t, meshInstances.all)
 	switch {
 	case err != nil:
 		return end(chainStage.step(Broken, ChainBroken, "The filter of %s cannot be applied: %v.", name, err).advise("Correct it in the service-resolver."))
-	case len(members) == 0 && entrances.partial:
+	case len(members) == 0 && meshInstances.partial:
 		return end(chainStage.hidden("whether " + name + " has members"))
 	case len(members) == 0:
 		return end(emptySubset(t, name, "proxy", "A filter is applied to the sidecars, which take their instance's tags and meta unless they have their own."))
 	}
 	var health Step
-	health, a.serving = w.judgePool(t, name, members, own)
-	if health.Status == Broken && entrances.partial {
+	health, a.serving = w.checkPool(t, name, members, own)
+	if health.Status == Broken && meshInstances.partial {
 		health = healthStage.hidden("whether " + name + " has healthy instances besides these").with(health.Details...)
 	}
 	a.steps = append(a.steps, health)
@@ -191,13 +191,13 @@ func (w *walk) arrive(ctx context.Context, t *store.ChainTarget) arrival {
 		a.steps, a.final = append(a.steps, behind), behind.Status == Broken
 	}
 	if !w.isHome(t.Datacenter) {
-		w.cross(ctx, &a)
+		w.inspectMeshGateways(ctx, &a)
 	}
 	return a
 }
 
 // unreached is the step for a read that has failed in a target's datacenter.
-func (s *survey) unreached(dc, what string, err error) Step {
+func (s *scan) unreached(dc, what string, err error) Step {
 	switch {
 	case errors.Is(err, datacenter.ErrNoPath):
 		return chainStage.step(Broken, DatacenterUnreachable, "There is no path to the datacenter %s.", dc).
@@ -215,12 +215,12 @@ func emptySubset(t *store.ChainTarget, name, noun, hint string) Step {
 		advise("Correct the filter in the service-resolver, or register instances that pass it. %s", hint)
 }
 
-// noEntrance says why nothing takes mesh traffic for a target.
-func (w *walk) noEntrance(ctx context.Context, t *store.ChainTarget, own, entrances listing) Step {
-	if entrances.partial {
+// noMeshInstance says why nothing takes mesh traffic for a target.
+func (w *walk) noMeshInstance(ctx context.Context, t *store.ChainTarget, own, meshInstances listing) Step {
+	if meshInstances.partial {
 		return sidecarStage.hidden("whether " + t.Service + " has a sidecar")
 	}
-	entries, _, err := get(ctx, w.survey, t.Datacenter, store.ConfigEntries{Kind: string(store.TerminatingGatewayKind)})
+	entries, _, err := get(ctx, w.scan, t.Datacenter, store.ConfigEntries{Kind: string(store.TerminatingGatewayKind)})
 	if err != nil {
 		return sidecarStage.unread("the terminating gateways", err)
 	}
@@ -241,30 +241,30 @@ func (w *walk) noEntrance(ctx context.Context, t *store.ChainTarget, own, entran
 	return step
 }
 
-// judgePool goes by the same test of an endpoint as the xDS server. own has the instances behind any sidecars.
-func (w *walk) judgePool(t *store.ChainTarget, name string, members []*store.Instance, own listing) (step Step, serving []*store.Instance) {
+// checkPool goes by the same test of an endpoint as the xDS server. own has the instances behind any sidecars.
+func (w *walk) checkPool(t *store.ChainTarget, name string, members []*store.Instance, own listing) (step Step, serving []*store.Instance) {
 	type place struct{ node, id string }
 	behind := make(map[place]*store.Instance, len(own.all))
 	for i := range own.all {
 		behind[place{own.all[i].Node.Name, own.all[i].Service.ID}] = &own.all[i]
 	}
-	var sick []ailment
+	var excluded []exclusion
 	for _, in := range members {
 		if proxy.EndpointOf(in, t.Subset.OnlyPassing).Healthy {
 			serving = append(serving, in)
 		} else {
-			sick = append(sick, w.ailmentOf(t.Datacenter, in, behind[place{in.Node.Name, in.Service.Proxy.DestinationServiceID}], t.Subset.OnlyPassing))
+			excluded = append(excluded, w.exclusionOf(t.Datacenter, in, behind[place{in.Node.Name, in.Service.Proxy.DestinationServiceID}], t.Subset.OnlyPassing))
 		}
 	}
 	noun := "instance"
 	if kind := members[0].Service.Kind; kind != "" && kind != store.ConnectProxy {
 		noun = strings.ReplaceAll(string(kind), "-", " ")
 	}
-	return judgeHealth(name, noun, len(members), sick), serving
+	return checkHealth(name, noun, len(members), excluded), serving
 }
 
 // protocolOf returns what the first serving sidecar listens for, or "" if that is not known.
-func (w *walk) protocolOf(ctx context.Context, a arrival) proxy.Protocol {
+func (w *walk) protocolOf(ctx context.Context, a targetState) proxy.Protocol {
 	if len(a.serving) == 0 || a.serving[0].Service.Kind != store.ConnectProxy {
 		return ""
 	}
@@ -276,7 +276,7 @@ func (w *walk) protocolOf(ctx context.Context, a arrival) proxy.Protocol {
 	return cmp.Or(settings.Protocol, "tcp")
 }
 
-func (w *walk) judgeProtocol(ctx context.Context, a arrival, spoken string) []Step {
+func (w *walk) checkProtocol(ctx context.Context, a targetState, spoken string) []Step {
 	heard := w.protocolOf(ctx, a)
 	if spoken == "" || heard == "" || string(heard) == spoken {
 		return nil

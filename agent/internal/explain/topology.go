@@ -102,9 +102,9 @@ type Pool struct {
 	Intention Decision
 }
 
-// A mapping draws one topology.
-type mapping struct {
-	*survey
+// A mapper builds one topology.
+type mapper struct {
+	*scan
 	Topology
 	// pools are by the ID of their target.
 	pools map[string]Pool
@@ -115,7 +115,7 @@ func Map(ctx context.Context, env *Env, service string) (Topology, error) {
 	if err := checkName("service", service); err != nil {
 		return Topology{}, err
 	}
-	s, err := newSurvey(ctx, env)
+	s, err := newScan(ctx, env)
 	if err != nil {
 		return Topology{}, err
 	}
@@ -123,7 +123,7 @@ func Map(ctx context.Context, env *Env, service string) (Topology, error) {
 	if err != nil {
 		return Topology{}, err
 	}
-	m := &mapping{survey: s, pools: map[string]Pool{}}
+	m := &mapper{scan: s, pools: map[string]Pool{}}
 	m.Topology = Topology{Datacenter: s.home, Node: s.Node, DefaultAllow: s.Default.Authorized}
 	m.Service = m.describe(ctx, s.home, self.name)
 	upstreams, err := m.upstreamsOf(ctx, self)
@@ -148,20 +148,20 @@ func Map(ctx context.Context, env *Env, service string) (Topology, error) {
 }
 
 // bounded puts first what somebody has asked for by name.
-func (m *mapping) bounded(found links) []link {
+func (m *mapper) bounded(found links) []link {
 	all := slices.SortedFunc(maps.Values(found), func(a, b link) int {
 		return cmp.Or(cmp.Compare(a.via, b.via), cmp.Compare(a.name, b.name), cmp.Compare(a.datacenter, b.datacenter), cmp.Compare(a.kind, b.kind))
 	})
 	return limit(m, all, maxNeighbors)
 }
 
-func limit[T any](m *mapping, all []T, most int) []T {
+func limit[T any](m *mapper, all []T, most int) []T {
 	m.Truncated = m.Truncated || len(all) > most
 	return all[:min(len(all), most)]
 }
 
-// excuse returns why something is not known. It is empty for what the token may not read.
-func (m *mapping) excuse(err error) string {
+// errorText returns why something is not known. It is empty for what the token may not read.
+func (m *mapper) errorText(err error) string {
 	if isDenied(err) {
 		m.Filtered = true
 		return ""
@@ -169,18 +169,18 @@ func (m *mapping) excuse(err error) string {
 	return clip(err.Error())
 }
 
-func (m *mapping) describe(ctx context.Context, dc, name string) Service {
+func (m *mapper) describe(ctx context.Context, dc, name string) Service {
 	service := Service{Name: name, Datacenter: dc}
 	own, err := m.instances(ctx, dc, name)
-	var entrances listing
+	var meshInstances listing
 	if err == nil {
-		entrances, err = m.entrances(ctx, dc, name)
+		meshInstances, err = m.meshInstances(ctx, dc, name)
 	}
 	if err != nil {
-		service.Hidden, service.Error = isDenied(err), m.excuse(err)
+		service.Hidden, service.Error = isDenied(err), m.errorText(err)
 		return service
 	}
-	m.Filtered = m.Filtered || own.partial || entrances.partial
+	m.Filtered = m.Filtered || own.partial || meshInstances.partial
 	if service.Hidden = own.partial && len(own.all) == 0; !service.Hidden {
 		service.Health = new(Health)
 	}
@@ -190,18 +190,18 @@ func (m *mapping) describe(ctx context.Context, dc, name string) Service {
 			service.Kind, service.Proxies = string(kind), append(service.Proxies, m.observe(dc, &own.all[i]))
 		}
 	}
-	for i := range entrances.all {
-		if entrances.all[i].Service.Kind != "" {
-			service.Proxies = append(service.Proxies, m.observe(dc, &entrances.all[i]))
+	for i := range meshInstances.all {
+		if meshInstances.all[i].Service.Kind != "" {
+			service.Proxies = append(service.Proxies, m.observe(dc, &meshInstances.all[i]))
 		}
 	}
-	slices.SortStableFunc(service.Proxies, func(a, b Proxy) int { return cmp.Compare(urgency(b), urgency(a)) })
+	slices.SortStableFunc(service.Proxies, func(a, b Proxy) int { return cmp.Compare(problemRank(b), problemRank(a)) })
 	service.MoreProxies = max(len(service.Proxies)-maxProxies, 0)
 	service.Proxies = service.Proxies[:len(service.Proxies)-service.MoreProxies]
 	return service
 }
 
-func urgency(p Proxy) int {
+func problemRank(p Proxy) int {
 	switch {
 	case p.State != ProxyAccepted && p.State != ProxyUnknown:
 		return 3
@@ -213,7 +213,7 @@ func urgency(p Proxy) int {
 	return 0
 }
 
-func (m *mapping) decision(ctx context.Context, source, destination string) Decision {
+func (m *mapper) decision(ctx context.Context, source, destination string) Decision {
 	i, err := m.decide(ctx, m.home, source, destination)
 	switch {
 	case err != nil:
@@ -226,7 +226,7 @@ func (m *mapping) decision(ctx context.Context, source, destination string) Deci
 	return Decision{Verdict: string(store.Deny), Default: true}
 }
 
-func (m *mapping) upstream(ctx context.Context, self *caller, l link) Neighbor {
+func (m *mapper) upstream(ctx context.Context, self *caller, l link) Neighbor {
 	n := Neighbor{Service: Service{Name: l.name, Datacenter: l.datacenter, Kind: l.kind}, Via: l.via, Intention: Decision{Verdict: "unknown"}}
 	if l.kind != "" {
 		return n
@@ -236,9 +236,9 @@ func (m *mapping) upstream(ctx context.Context, self *caller, l link) Neighbor {
 		return n // the intentions are about its callers, and it follows no chain
 	}
 	n.Intention = m.decision(ctx, self.name, l.name)
-	chain, _, err := get(ctx, m.survey, m.home, l.chain)
+	chain, _, err := get(ctx, m.scan, m.home, l.chain)
 	if err != nil {
-		n.Error = cmp.Or(n.Error, m.excuse(err))
+		n.Error = cmp.Or(n.Error, m.errorText(err))
 		return n
 	}
 	n.Protocol = chain.Protocol
@@ -256,7 +256,7 @@ func (m *mapping) upstream(ctx context.Context, self *caller, l link) Neighbor {
 	return n
 }
 
-func (m *mapping) pool(ctx context.Context, self *caller, t *store.ChainTarget) Pool {
+func (m *mapper) pool(ctx context.Context, self *caller, t *store.ChainTarget) Pool {
 	p, known := m.pools[t.ID]
 	if known {
 		return p
@@ -264,23 +264,23 @@ func (m *mapping) pool(ctx context.Context, self *caller, t *store.ChainTarget) 
 	p = Pool{ID: t.ID, Service: t.Service, Subset: t.ServiceSubset, Datacenter: t.Datacenter, Intention: m.decision(ctx, self.name, t.Service)}
 	var err error
 	if p.Health, err = m.healthOf(ctx, t); err != nil {
-		p.Error = m.excuse(err)
+		p.Error = m.errorText(err)
 	}
 	m.pools[t.ID] = p
 	return p
 }
 
-func (m *mapping) healthOf(ctx context.Context, t *store.ChainTarget) (*Health, error) {
+func (m *mapper) healthOf(ctx context.Context, t *store.ChainTarget) (*Health, error) {
 	if t.Peer != "" {
 		return nil, errNoPeering
 	}
-	entrances, err := m.entrances(ctx, t.Datacenter, t.Service)
+	meshInstances, err := m.meshInstances(ctx, t.Datacenter, t.Service)
 	if err != nil {
 		return nil, err
 	}
-	members, err := inSubset(t, entrances.all)
-	m.Filtered = m.Filtered || entrances.partial
-	if err != nil || entrances.partial && len(members) == 0 {
+	members, err := inSubset(t, meshInstances.all)
+	m.Filtered = m.Filtered || meshInstances.partial
+	if err != nil || meshInstances.partial && len(members) == 0 {
 		return nil, err
 	}
 	health := new(Health)

@@ -19,9 +19,9 @@ import (
 	"github.com/muster/muster/store"
 )
 
-// patience is how long a datacenter gets while there is another to try. It counts only for one that
+// attemptTimeout is how long a datacenter gets while there is another to try. It counts only for one that
 // has just gone silent, as one that is known to be away is not asked. DNS clients wait five seconds.
-const patience = 2 * time.Second
+const attemptTimeout = 2 * time.Second
 
 // A Finder's methods may be called concurrently.
 type Finder struct {
@@ -165,7 +165,7 @@ func (f *Finder) ask(ctx context.Context, name string, request *Request, get sou
 	}
 	if !last {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, patience)
+		ctx, cancel = context.WithTimeout(ctx, attemptTimeout)
 		defer cancel()
 	}
 	return get(ctx, dc.Catalog, request)

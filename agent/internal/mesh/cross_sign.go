@@ -25,7 +25,7 @@ func verifyUnder(root, c *x509.Certificate, links ...*x509.Certificate) error {
 // peers that know only the current root accept its leaves.
 func (a *Authority) linkToOld(ctx context.Context, current *store.CASigner, next vaultChange, chain []*x509.Certificate, made *vault.Intermediate, until time.Time) (*store.CARoot, error) {
 	root, trustDomain := chain[0], current.Config.TrustDomain
-	leaf, err := tryOut(ctx, a.vaults.get(next.vault), made.IssuerID, made.Certificate, root, trustDomain)
+	leaf, err := verifyIssuer(ctx, a.vaults.get(next.vault), made.IssuerID, made.Certificate, root, trustDomain)
 	if err != nil {
 		return nil, vaultFailed(err)
 	}

@@ -20,7 +20,7 @@ func (a *Authority) takeOver(ctx context.Context, leader catalog.Leader) error {
 	// A restored snapshot may bring such rows at any time.
 	for current, err := range catalog.Watch(ctx, a.own, catalog.Token(""), store.GetCASigner{}, catalog.WatchOptions{}) {
 		if err == nil && current != nil && current.Primary != "" {
-			err = unlessOvertaken(a.makeOwnRoot(ctx, leader, current))
+			err = ignoreConflict(a.makeOwnRoot(ctx, leader, current))
 		}
 		if err != nil {
 			return err
@@ -30,12 +30,12 @@ func (a *Authority) takeOver(ctx context.Context, leader catalog.Leader) error {
 }
 
 func (a *Authority) makeOwnRoot(ctx context.Context, leader catalog.Leader, current *store.CASigner) error {
-	m, err := a.beginMove(ctx, leader, current)
+	t, err := a.beginTransition(ctx, leader, current)
 	if err != nil {
 		return err
 	}
-	if settings := current.Config.Settings; slices.ContainsFunc(m.roots, awaited) { // which no primary will replace any more
-		return m.commit(ctx, m.unchanged(mergeRoots(m.roots, nil, current.Root, endOfTrust(settings, settings))))
+	if settings := current.Config.Settings; slices.ContainsFunc(t.roots, awaited) { // which no primary will replace any more
+		return t.commit(ctx, t.unchanged(mergeRoots(t.roots, nil, current.Root, endOfTrust(settings, settings))))
 	}
 	a.logger.Warn("this datacenter is the primary now, but signs with an intermediate from the former one; "+
 		"it makes a root of its own when another datacenter needs one, or at `muster connect ca set-config`", "former_primary", current.Primary)

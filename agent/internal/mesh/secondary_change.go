@@ -29,8 +29,8 @@ func (c secondaryChange) kind() keyKind {
 	return keyKind{c.settings.PrivateKeyType, c.settings.PrivateKeyBits}
 }
 
-// asItIs returns the change that keeps a datacenter's settings, less those of a root of its own.
-func asItIs(current *store.CASigner) secondaryChange {
+// keepSettings returns the change that keeps a datacenter's settings, less those of a root of its own.
+func keepSettings(current *store.CASigner) secondaryChange {
 	same := secondaryChange{settings: current.Config.Settings}
 	same.settings.RootCert = ""
 	if same.kind().check() != nil { // an operator's key may be of any size
@@ -64,12 +64,12 @@ func (a *Authority) configureSecondary(ctx context.Context, leader catalog.Leade
 		return invalidChange(err)
 	}
 	defer a.reviewPrimary.Raise()
-	m, err := a.beginMove(ctx, leader, current)
+	t, err := a.beginTransition(ctx, leader, current)
 	if err != nil {
 		return err
 	}
 	if !want.joinAnyMesh {
-		if kept, err := m.keepIntermediate(ctx, want); kept || err != nil {
+		if kept, err := t.keepIntermediate(ctx, want); kept || err != nil {
 			return err
 		}
 	}
@@ -77,12 +77,12 @@ func (a *Authority) configureSecondary(ctx context.Context, leader catalog.Leade
 	if err != nil {
 		return err
 	}
-	return m.follow(ctx, theirs, want)
+	return t.follow(ctx, theirs, want)
 }
 
-// A move takes a secondary's rows from one state to the next, in one command or a few. It fails
+// A transition takes a secondary's rows from one state to the next, in one command or a few. It fails
 // with errChangedMeanwhile if another has come between.
-type move struct {
+type transition struct {
 	*Authority
 	leader catalog.Leader
 	// current and roots are as stored. Before the first intermediate, current has only settings.
@@ -90,24 +90,24 @@ type move struct {
 	roots   []store.CARoot
 }
 
-func (a *Authority) beginMove(ctx context.Context, leader catalog.Leader, current *store.CASigner) (*move, error) {
+func (a *Authority) beginTransition(ctx context.Context, leader catalog.Leader, current *store.CASigner) (*transition, error) {
 	// If these are newer than current, its index is out of date and no command takes effect.
 	ours, err := catalog.Get(ctx, a.own, "", store.GetCARoots{}, catalog.ReadOptions{})
-	return &move{Authority: a, leader: leader, current: *current, roots: ours.Roots}, err
+	return &transition{Authority: a, leader: leader, current: *current, roots: ours.Roots}, err
 }
 
 // unchanged returns the command that stores what is stored, with these roots.
-func (m *move) unchanged(roots []store.CARoot) store.SetSecondaryCA {
-	return store.SetSecondaryCA{Config: m.current.Config, Primary: m.current.Primary, Roots: roots, Vault: m.current.Vault}
+func (t *transition) unchanged(roots []store.CARoot) store.SetSecondaryCA {
+	return store.SetSecondaryCA{Config: t.current.Config, Primary: t.current.Primary, Roots: roots, Vault: t.current.Vault}
 }
 
-func (m *move) commit(ctx context.Context, set store.SetSecondaryCA) error {
-	old := &m.current
+func (t *transition) commit(ctx context.Context, set store.SetSecondaryCA) error {
+	old := &t.current
 	sameVault := set.Vault == old.Vault || set.Vault != nil && old.Vault != nil && *set.Vault == *old.Vault
-	if set.Config == old.Config && set.Primary == old.Primary && set.PrivateKey == "" && sameVault && sameRoots(set.Roots, m.roots) {
+	if set.Config == old.Config && set.Primary == old.Primary && set.PrivateKey == "" && sameVault && sameRoots(set.Roots, t.roots) {
 		return nil // which spares the log an entry at each review
 	}
-	index, err := catalog.Commit(ctx, m.leader, set)
+	index, err := catalog.Commit(ctx, t.leader, set)
 	if err != nil {
 		return err
 	}
@@ -115,8 +115,8 @@ func (m *move) commit(ctx context.Context, set store.SetSecondaryCA) error {
 		return errChangedMeanwhile
 	}
 	stored := store.CARoots{Roots: set.Roots}
-	m.current, m.roots = store.CASigner{Config: set.Config, Root: *stored.Active(), Primary: set.Primary, Vault: set.Vault}, set.Roots
-	m.current.Config.ModifyIndex = index
+	t.current, t.roots = store.CASigner{Config: set.Config, Root: *stored.Active(), Primary: set.Primary, Vault: set.Vault}, set.Roots
+	t.current.Config.ModifyIndex = index
 	return nil
 }
 
@@ -128,44 +128,44 @@ func (e *otherMeshError) Error() string {
 }
 
 // follow trusts the primary's roots, and gets an intermediate under the active one unless there is one that still serves.
-func (m *move) follow(ctx context.Context, theirs store.CARoots, want secondaryChange) error {
-	sameMesh := theirs.TrustDomain == m.current.Config.TrustDomain
+func (t *transition) follow(ctx context.Context, theirs store.CARoots, want secondaryChange) error {
+	sameMesh := theirs.TrustDomain == t.current.Config.TrustDomain
 	// Following would change every identity here, and again once the primary's snapshot is restored.
 	// To name another primary is an operator's decision already.
-	if !sameMesh && strings.EqualFold(m.current.Primary, m.primary.Name) && !want.joinAnyMesh {
-		return &otherMeshError{primary: m.primary.Name, theirs: theirs.TrustDomain, ours: m.current.Config.TrustDomain}
+	if !sameMesh && strings.EqualFold(t.current.Primary, t.primary.Name) && !want.joinAnyMesh {
+		return &otherMeshError{primary: t.primary.Name, theirs: theirs.TrustDomain, ours: t.current.Config.TrustDomain}
 	}
-	if sameMesh && m.current.Primary != "" {
-		m.logIfNew(theirs.Active())
-		if err := m.trust(ctx, theirs); err != nil {
+	if sameMesh && t.current.Primary != "" {
+		t.logIfNew(theirs.Active())
+		if err := t.trust(ctx, theirs); err != nil {
 			return err
 		}
 	}
-	if sameMesh && m.current.Root.ID == theirs.ActiveRootID && !isDue(&m.current.Root) {
-		if kept, err := m.keepIntermediate(ctx, want); kept || err != nil {
+	if sameMesh && t.current.Root.ID == theirs.ActiveRootID && !isDue(&t.current.Root) {
+		if kept, err := t.keepIntermediate(ctx, want); kept || err != nil {
 			return err
 		}
 	}
-	return m.replaceIntermediate(ctx, theirs, want)
+	return t.replaceIntermediate(ctx, theirs, want)
 }
 
-func (m *move) logIfNew(root *store.CARoot) {
-	for _, known := range m.roots {
+func (t *transition) logIfNew(root *store.CARoot) {
+	for _, known := range t.roots {
 		if known.ID == root.ID && (known.Active || awaited(known)) {
 			return
 		}
 	}
-	m.logger.Info("the primary datacenter has another root for the mesh", "primary", m.primary.Name, "root", root.ID)
+	t.logger.Info("the primary datacenter has another root for the mesh", "primary", t.primary.Name, "root", root.ID)
 }
 
 // trust stores the primary's roots. The active one here stays as it is.
-func (m *move) trust(ctx context.Context, theirs store.CARoots) error {
-	settings := m.current.Config.Settings
-	set := m.unchanged(mergeRoots(m.roots, theirs.Roots, m.current.Root, endOfTrust(settings, settings)))
+func (t *transition) trust(ctx context.Context, theirs store.CARoots) error {
+	settings := t.current.Config.Settings
+	set := t.unchanged(mergeRoots(t.roots, theirs.Roots, t.current.Root, endOfTrust(settings, settings)))
 	if set.Primary != "" && theirs.TrustDomain == set.Config.TrustDomain {
-		set.Primary = m.primary.Name
+		set.Primary = t.primary.Name
 	}
-	return m.commit(ctx, set)
+	return t.commit(ctx, set)
 }
 
 // isDue reports whether an intermediate is to be replaced. If it lasts as long as its root, another would gain nothing.
@@ -175,29 +175,29 @@ func isDue(root *store.CARoot) bool {
 }
 
 // keepIntermediate stores the settings, and reports true, if they ask for no other key than the one in use.
-func (m *move) keepIntermediate(ctx context.Context, want secondaryChange) (bool, error) {
-	if m.current.Primary == "" || (want.vault == nil) != (m.current.Vault == nil) {
+func (t *transition) keepIntermediate(ctx context.Context, want secondaryChange) (bool, error) {
+	if t.current.Primary == "" || (want.vault == nil) != (t.current.Vault == nil) {
 		return false, nil
 	}
-	root, err := parseCertificate(m.current.Root.RootCert)
-	inUse := IntermediateOf(&m.current.Root)
+	root, err := parseCertificate(t.current.Root.RootCert)
+	inUse := IntermediateOf(&t.current.Root)
 	if err != nil || inUse == nil || !want.kind().isOf(inUse) {
 		return false, err
 	}
-	set := m.unchanged(m.roots)
+	set := t.unchanged(t.roots)
 	set.Config.Settings = want.settings
 	if want.vault != nil {
-		set.Vault = &store.VaultCA{Settings: *want.vault, IssuerID: m.current.Vault.IssuerID}
-		if found, err := m.prepareVault(ctx, *want.vault, set.Vault.IssuerID); !found || err != nil {
+		set.Vault = &store.VaultCA{Settings: *want.vault, IssuerID: t.current.Vault.IssuerID}
+		if found, err := t.prepareVault(ctx, *want.vault, set.Vault.IssuerID); !found || err != nil {
 			return false, err
 		}
-		if *set.Vault != *m.current.Vault {
-			if _, err := tryOut(ctx, m.vaults.get(*want.vault), set.Vault.IssuerID, inUse, root, set.Config.TrustDomain); err != nil {
+		if *set.Vault != *t.current.Vault {
+			if _, err := verifyIssuer(ctx, t.vaults.get(*want.vault), set.Vault.IssuerID, inUse, root, set.Config.TrustDomain); err != nil {
 				return false, vaultFailed(err)
 			}
 		}
 	}
-	return true, m.commit(ctx, set)
+	return true, t.commit(ctx, set)
 }
 
 // prepareVault logs in, readies the intermediate's mount, and reports whether that has the issuer.
@@ -213,38 +213,38 @@ func (a *Authority) prepareVault(ctx context.Context, settings store.VaultSettin
 }
 
 // replaceIntermediate makes the primary's active root and trust domain this datacenter's.
-func (m *move) replaceIntermediate(ctx context.Context, theirs store.CARoots, want secondaryChange) error {
+func (t *transition) replaceIntermediate(ctx context.Context, theirs store.CARoots, want secondaryChange) error {
 	if want.vault != nil {
-		if _, err := m.prepareVault(ctx, *want.vault, ""); err != nil {
+		if _, err := t.prepareVault(ctx, *want.vault, ""); err != nil {
 			return err
 		}
 	}
-	made, err := m.newIntermediate(ctx, want, theirs.TrustDomain, theirs.Active())
+	made, err := t.newIntermediate(ctx, want, theirs.TrustDomain, theirs.Active())
 	if err != nil {
 		return err
 	}
-	old := m.current.Config
-	err = m.switchTo(ctx, made, theirs, want)
+	old := t.current.Config
+	err = t.switchTo(ctx, made, theirs, want)
 	// After any other failure the command may yet take effect.
 	if made.inVault != nil && (errors.Is(err, errChangedMeanwhile) || store.CodeOf(err) == store.Rejected) {
-		m.vaults.get(*want.vault).Discard(ctx, made.inVault)
+		t.vaults.get(*want.vault).Discard(ctx, made.inVault)
 	}
 	if err != nil {
 		return err
 	}
-	m.logger.Info("got an intermediate certificate for the mesh", "primary", m.primary.Name, "root", theirs.ActiveRootID, "expires", made.certificate.NotAfter)
+	t.logger.Info("got an intermediate certificate for the mesh", "primary", t.primary.Name, "root", theirs.ActiveRootID, "expires", made.certificate.NotAfter)
 	if old.ModifyIndex != 0 && old.TrustDomain != theirs.TrustDomain {
-		m.logger.Warn("the mesh has taken on the trust domain of the primary datacenter, and every leaf is being renewed", "from", old.TrustDomain, "to", theirs.TrustDomain)
+		t.logger.Warn("the mesh has taken on the trust domain of the primary datacenter, and every leaf is being renewed", "from", old.TrustDomain, "to", theirs.TrustDomain)
 	}
 	return nil
 }
 
-func (m *move) switchTo(ctx context.Context, made *intermediate, theirs store.CARoots, want secondaryChange) error {
+func (t *transition) switchTo(ctx context.Context, made *intermediate, theirs store.CARoots, want secondaryChange) error {
 	active := withIntermediate(*theirs.Active(), made.certificate)
 	// Without cross-signing from the root in use, a proxy that has only that one would refuse the new leaves.
 	links := tlsconfig.ParsePEM([]byte(strings.Join(active.IntermediateCerts, "")))
-	if old := rootInForce(&m.current); old != nil && verifyUnder(old, made.trial, links...) != nil {
-		if err := m.trust(ctx, theirs); err != nil {
+	if old := rootInForce(&t.current); old != nil && verifyUnder(old, made.trial, links...) != nil {
+		if err := t.trust(ctx, theirs); err != nil {
 			return err
 		}
 		if !loop.Sleep(ctx, trustSpread) {
@@ -252,14 +252,14 @@ func (m *move) switchTo(ctx context.Context, made *intermediate, theirs store.CA
 		}
 	}
 	set := store.SetSecondaryCA{
-		Config: m.current.Config, Primary: m.primary.Name, PrivateKey: made.privateKey,
-		Roots: mergeRoots(m.roots, theirs.Roots, active, endOfTrust(m.current.Config.Settings, want.settings)),
+		Config: t.current.Config, Primary: t.primary.Name, PrivateKey: made.privateKey,
+		Roots: mergeRoots(t.roots, theirs.Roots, active, endOfTrust(t.current.Config.Settings, want.settings)),
 	}
 	set.Config.TrustDomain, set.Config.Settings = theirs.TrustDomain, want.settings
 	if made.inVault != nil {
 		set.Vault = &store.VaultCA{Settings: *want.vault, IssuerID: made.inVault.IssuerID}
 	}
-	return m.commit(ctx, set)
+	return t.commit(ctx, set)
 }
 
 // firstChange is for a secondary that has no rows yet: it has the settings in the server's files.
@@ -267,7 +267,7 @@ func (a *Authority) firstChange() (secondaryChange, error) {
 	ca := a.config.Connect.CA
 	first := beforeFirstRoot(ca)
 	if ca.Provider != VaultProvider {
-		return asItIs(first), nil
+		return keepSettings(first), nil
 	}
 	want, err := (&Change{Provider: VaultProvider, Vault: ca.Vault}).forSecondary(first, ca.Vault, a.primary.Name)
 	if err != nil {

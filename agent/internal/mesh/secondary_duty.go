@@ -124,17 +124,17 @@ func (a *Authority) catchUp(ctx context.Context, leader catalog.Leader, theirs s
 	}
 	var want secondaryChange
 	if current != nil {
-		want = asItIs(current)
+		want = keepSettings(current)
 	} else if want, err = a.firstChange(); err != nil {
 		return err
 	} else {
 		current = beforeFirstRoot(a.config.Connect.CA)
 	}
-	m, err := a.beginMove(ctx, leader, current)
+	t, err := a.beginTransition(ctx, leader, current)
 	if err != nil {
 		return err
 	}
-	return m.follow(ctx, theirs, want)
+	return t.follow(ctx, theirs, want)
 }
 
 // untilNext is the time until the intermediate is due, or until it is time to look at the primary anyway.

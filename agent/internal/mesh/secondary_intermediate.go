@@ -90,7 +90,7 @@ func (a *Authority) newIntermediate(ctx context.Context, want secondaryChange, t
 	if err != nil {
 		return nil, cmp.Or(refusal, vaultFailed(err))
 	}
-	trial, err := tryOut(ctx, client, made.IssuerID, made.Certificate, root, trustDomain)
+	trial, err := verifyIssuer(ctx, client, made.IssuerID, made.Certificate, root, trustDomain)
 	if err != nil {
 		client.Discard(ctx, made)
 		return nil, vaultFailed(err)

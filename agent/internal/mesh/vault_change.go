@@ -38,7 +38,7 @@ func (a *Authority) setVault(ctx context.Context, leader catalog.Leader, current
 		return vaultFailed(err)
 	}
 	if inUse := IntermediateOf(&current.Root); found && current.Root.RootCert == encodeCertificates(chain) && stillServes(inUse, chain[0], next.settings) {
-		if _, err := tryOut(ctx, client, set.Vault.IssuerID, inUse, chain[0], set.Config.TrustDomain); err != nil {
+		if _, err := verifyIssuer(ctx, client, set.Vault.IssuerID, inUse, chain[0], set.Config.TrustDomain); err != nil {
 			return vaultFailed(err)
 		}
 		return commitChange(ctx, leader, set)
@@ -94,8 +94,8 @@ func stillServes(intermediate, root *x509.Certificate, s store.CASettings) bool 
 		(time.Now().Before(halfLife(intermediate)) || !intermediate.NotAfter.Before(root.NotAfter))
 }
 
-// tryOut has a leaf signed whose key is thrown away, and checks that the root vouches for it.
-func tryOut(ctx context.Context, client *vault.Client, issuerID string, intermediate, root *x509.Certificate, trustDomain string) (*x509.Certificate, error) {
+// verifyIssuer has a leaf signed whose key is thrown away, and checks that the root vouches for it.
+func verifyIssuer(ctx context.Context, client *vault.Client, issuerID string, intermediate, root *x509.Certificate, trustDomain string) (*x509.Certificate, error) {
 	_, csr, err := newRequest()
 	if err != nil {
 		return nil, err

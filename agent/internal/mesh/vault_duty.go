@@ -105,7 +105,7 @@ func (a *Authority) reviewVault(ctx context.Context, leader catalog.Leader) (tim
 		if err != nil {
 			return time.Time{}, fmt.Errorf("connect.ca_config: %w", err)
 		}
-		return time.Time{}, unlessOvertaken(a.setVault(ctx, leader, current, first))
+		return time.Time{}, ignoreConflict(a.setVault(ctx, leader, current, first))
 	}
 	return a.keepSigning(ctx, leader, current)
 }
@@ -134,7 +134,7 @@ func (a *Authority) keepSigning(ctx context.Context, leader catalog.Leader, curr
 		}
 		return next, nil
 	}
-	return next, unlessOvertaken(a.renewIntermediate(ctx, leader, current))
+	return next, ignoreConflict(a.renewIntermediate(ctx, leader, current))
 }
 
 // renewIntermediate also follows a root that has been replaced within Vault. The old one can sign
@@ -156,8 +156,8 @@ func (a *Authority) renewIntermediate(ctx context.Context, leader catalog.Leader
 	return nil
 }
 
-// unlessOvertaken drops the error that another change has come first. That change starts the next review.
-func unlessOvertaken(err error) error {
+// ignoreConflict drops the error that another change has come first. That change starts the next review.
+func ignoreConflict(err error) error {
 	if errors.Is(err, errChangedMeanwhile) {
 		return nil
 	}

@@ -88,8 +88,8 @@ func (f *Follower) report(ctx context.Context, in catalog.Invocation, request re
 	return Report{ReplicationStatus: s, Kinds: f.kinds, Lag: store.Duration(lagOf(s)), Withheld: withheld.Count, Deletions: withheld.First}, nil
 }
 
-// Dissent returns this server's own report if its leader has none to give, and otherwise nil.
-func (f *Follower) Dissent() *Report {
+// OwnReport returns this server's own report if its leader has none to give, and otherwise nil.
+func (f *Follower) OwnReport() *Report {
 	err := f.opts.LeaderDissents()
 	if err == nil {
 		return nil

@@ -58,8 +58,8 @@ func (d *delta) receive(l *ledger, r *discoveryv3.DeltaDiscoveryRequest) (verdic
 	v := l.settle(r)
 	if l == d.clusters && len(v.accepted) > 0 {
 		// They may have been refused for want of one of these.
-		d.listeners.again(d.listeners.refused())
-		d.routes.again(d.routes.refused())
+		d.listeners.resend(d.listeners.refused())
+		d.routes.resend(d.routes.refused())
 	}
 	return v, l.subscribe(r)
 }
@@ -150,7 +150,7 @@ func (d *delta) sendClusters(c *translate.Config) error {
 	if !d.clusters.ready() {
 		return nil
 	}
-	d.clusters.makeDo(c.Clusters, c.Provisional)
+	d.clusters.keepHeldVersions(c.Clusters, c.Provisional)
 	lacks := d.clusters.lacking(c.Clusters)
 	// A cluster that changes may come to lead to new ones, as it does when failover is added.
 	added := slices.DeleteFunc(slices.Clone(lacks), func(r translate.Resource) bool { return d.clusters.items[r.Name] != nil })
@@ -158,7 +158,7 @@ func (d *delta) sendClusters(c *translate.Config) error {
 		lacks = added
 	}
 	for _, r := range lacks {
-		d.endpoints.again(r.Needs)
+		d.endpoints.resend(r.Needs)
 	}
 	return d.respondIfAny(d.clusters, lacks, nil)
 }
@@ -194,7 +194,7 @@ func (d *delta) sendListeners(c *translate.Config) error {
 	}
 	lacks := d.listeners.lacking(c.Listeners)
 	for _, r := range lacks {
-		d.routes.again(r.Needs)
+		d.routes.resend(r.Needs)
 	}
 	removed := surplus(d.listeners, c.Listeners, func(name string, _ *item) bool {
 		return !slices.ContainsFunc(c.Keep, func(prefix string) bool { return strings.HasPrefix(name, prefix) })

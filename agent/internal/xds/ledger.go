@@ -178,8 +178,8 @@ func (l *ledger) lacking(wanted map[string]translate.Resource) (lacks []translat
 	return lacks
 }
 
-// makeDo lets the versions that the proxy holds of some resources pass for the wanted ones.
-func (l *ledger) makeDo(wanted map[string]translate.Resource, names []string) {
+// keepHeldVersions lets the versions that the proxy holds of some resources pass for the wanted ones.
+func (l *ledger) keepHeldVersions(wanted map[string]translate.Resource, names []string) {
 	for _, name := range names {
 		if i := l.items[name]; i != nil && i.held && !i.due {
 			r := wanted[name]
@@ -231,8 +231,8 @@ func (l *ledger) sent(nonce string, resources []translate.Resource, removed []st
 	l.unanswered[nonce] = contents{names, removed}
 }
 
-// again has resources sent once more, if the proxy has asked for them.
-func (l *ledger) again(names []string) {
+// resend has resources sent once more, if the proxy has asked for them.
+func (l *ledger) resend(names []string) {
 	for _, name := range names {
 		if i := l.items[name]; i != nil {
 			i.due = true

@@ -110,7 +110,7 @@ func (r *report) update(p *plan, d *delta) {
 	r.findRefusal(d)
 	// While listeners are on their way, the last word on them stands.
 	if p.config != nil && d.listeners.ready() {
-		r.judgeListeners(p.config.Inbound, d.listeners)
+		r.checkListeners(p.config.Inbound, d.listeners)
 	}
 	// The session has been authorised only if there is a registration.
 	if p.registered.Service == nil || !r.quietUntil.IsZero() {
@@ -129,12 +129,12 @@ func (r *report) record(routine bool) {
 	r.recorded = r.status
 }
 
-// isCalm reports whether the row has been written, and shows no refusal that an acceptance might end.
-func (r *report) isCalm() bool { return r.quietUntil.IsZero() && !r.status.Refusing }
+// isSettled reports whether the row has been written, and shows no refusal that an acceptance might end.
+func (r *report) isSettled() bool { return r.quietUntil.IsZero() && !r.status.Refusing }
 
-// judgeListeners finds a listener that the proxy is without. One that it has in an earlier version does not
+// checkListeners finds a listener that the proxy is without. One that it has in an earlier version does not
 // count, or one bad entry would make every instance of a service critical while they all still serve.
-func (r *report) judgeListeners(inbound []string, listeners *ledger) {
+func (r *report) checkListeners(inbound []string, listeners *ledger) {
 	r.status.NotListening = ""
 	blocked := false
 	for _, name := range listeners.refused() {
@@ -158,5 +158,5 @@ func (r *report) retryListeners(d *delta, now time.Time) {
 		return
 	}
 	r.bindAt = time.Time{}
-	d.listeners.again(slices.DeleteFunc(d.listeners.refused(), func(name string) bool { return !cannotBind(d.listeners.items[name].refusal) }))
+	d.listeners.resend(slices.DeleteFunc(d.listeners.refused(), func(name string) bool { return !cannotBind(d.listeners.items[name].refusal) }))
 }

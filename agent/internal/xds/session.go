@@ -263,6 +263,6 @@ func (n *session) advance() error {
 		}
 	}
 	n.report.update(n.plan, n.delta)
-	n.inStep = n.plan.config != nil && n.delta.idle() && n.report.isCalm()
+	n.inStep = n.plan.config != nil && n.delta.idle() && n.report.isSettled()
 	return nil
 }

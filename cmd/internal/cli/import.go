@@ -72,12 +72,12 @@ func importFromConsul(f *flags) action {
 	}
 }
 
-// importPatience ends a request to an agent that has stopped answering.
-const importPatience = 5 * time.Minute
+// importTimeout ends a request to an agent that has stopped answering.
+const importTimeout = 5 * time.Minute
 
 func (h *httpFlags) importAPI() importer.API {
 	return func(ctx context.Context, r importer.Request, out any) error {
-		ctx, cancel := context.WithTimeout(ctx, importPatience)
+		ctx, cancel := context.WithTimeout(ctx, importTimeout)
 		defer cancel()
 		return h.call(ctx, request{method: r.Method, path: r.Path, params: r.Params, body: r.Body}, out)
 	}

@@ -23,8 +23,8 @@ func preflightCommand() command {
 	}
 }
 
-// preflightPatience ends the wait for a Consul that has stopped answering. It leaves time for a large snapshot.
-const preflightPatience = time.Hour
+// preflightTimeout ends the wait for a Consul that has stopped answering. It leaves time for a large snapshot.
+const preflightTimeout = time.Hour
 
 func preflightMove(f *flags) action {
 	source := f.consul()
@@ -63,7 +63,7 @@ func preflightMove(f *flags) action {
 		}
 		ctx, stop := untilInterrupted(ctx) // so that the temporary files are removed
 		defer stop()
-		ctx, cancel := context.WithTimeout(ctx, preflightPatience)
+		ctx, cancel := context.WithTimeout(ctx, preflightTimeout)
 		defer cancel()
 		report, err := preflight.Run(ctx, opts)
 		if err != nil {

@@ -55,7 +55,7 @@ func (r *run) importPolicies(ctx context.Context) error {
 		if err := r.Consul.get(ctx, "/v1/acl/policy/"+p.ID, &p); err != nil { // the list has no rules
 			return p.Name, err
 		}
-		return p.Name, r.adopt(ctx, store.Import{Policy: &p})
+		return p.Name, r.importWithID(ctx, store.Import{Policy: &p})
 	})
 }
 
@@ -65,7 +65,7 @@ func (r *run) importRoles(ctx context.Context) error {
 		return err
 	}
 	return each(r, Roles, roles, func(role store.Role) (string, error) {
-		return role.Name, r.adopt(ctx, store.Import{Role: &role})
+		return role.Name, r.importWithID(ctx, store.Import{Role: &role})
 	})
 }
 
@@ -92,7 +92,7 @@ func (r *run) importToken(ctx context.Context, t consulToken) error {
 	case t.SecretID == hidden:
 		return errHidden
 	}
-	return r.adopt(ctx, store.Import{Token: &t.Token})
+	return r.importWithID(ctx, store.Import{Token: &t.Token})
 }
 
 func (r *run) importAuthMethods(ctx context.Context) error {
@@ -118,11 +118,11 @@ func (r *run) importAuthMethod(ctx context.Context, m store.AuthMethod) error {
 	if err := r.Consul(ctx, ofMethod, &rules); err != nil {
 		return err
 	}
-	if err := r.adopt(ctx, store.Import{AuthMethod: &m}); err != nil {
+	if err := r.importWithID(ctx, store.Import{AuthMethod: &m}); err != nil {
 		return err
 	}
 	for _, rule := range rules {
-		if err := r.adopt(ctx, store.Import{BindingRule: &rule}); err != nil {
+		if err := r.importWithID(ctx, store.Import{BindingRule: &rule}); err != nil {
 			return err
 		}
 	}

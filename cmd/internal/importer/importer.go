@@ -83,10 +83,10 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 	var own ownState
 	// All that can be wrong with the command line is found before anything is written.
 	steps := []func(context.Context) error{
-		func(context.Context) error { return r.readDataDir(&own) }, r.meetTarget,
+		func(context.Context) error { return r.readDataDir(&own) }, r.readTarget,
 	}
 	if r.Consul != nil {
-		steps = append(steps, r.meetSource, r.findPrimary, r.mirror, func(ctx context.Context) error { return r.readAgent(ctx, &own) })
+		steps = append(steps, r.readSource, r.findPrimary, r.copyAndPrune, func(ctx context.Context) error { return r.readAgent(ctx, &own) })
 	}
 	steps = append(steps, func(ctx context.Context) error { return r.importOwn(ctx, &own) })
 	for _, step := range steps {
@@ -97,7 +97,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 	return r.Report, nil
 }
 
-func (r *run) meetTarget(ctx context.Context) error {
+func (r *run) readTarget(ctx context.Context) error {
 	err := r.Muster.get(ctx, "/v1/agent/self", &r.target)
 	switch {
 	case err != nil && r.DryRun && status(err) == 0:
@@ -115,7 +115,7 @@ func (r *run) meetTarget(ctx context.Context) error {
 	return errors.Join(r.Muster.get(ctx, "/v1/muster/leases", &r.leases), r.Muster.get(ctx, "/v1/agent/checks", &r.checks))
 }
 
-func (r *run) meetSource(ctx context.Context) error {
+func (r *run) readSource(ctx context.Context) error {
 	if err := r.Consul.get(ctx, "/v1/agent/self", &r.source); err != nil {
 		return fmt.Errorf("ask Consul: %w", err)
 	}
@@ -144,8 +144,8 @@ func (r *run) write(ctx context.Context, path string, params url.Values, body an
 	return r.Muster(ctx, Request{Method: http.MethodPut, Path: path, Params: params, Body: data}, nil)
 }
 
-// adopt writes an object whose ID Consul's API would not let a client choose.
-func (r *run) adopt(ctx context.Context, object store.Import) error {
+// importWithID writes an object whose ID Consul's API would not let a client choose.
+func (r *run) importWithID(ctx context.Context, object store.Import) error {
 	if err := store.Validate(object); err != nil {
 		return err
 	}
@@ -170,13 +170,13 @@ func (r *run) progress(kind Kind, done, total int) {
 	}
 }
 
-// maxRounds bounds how often [run.mirror] copies and prunes.
+// maxRounds bounds how often [run.copyAndPrune] copies and prunes.
 const maxRounds = 3
 
-// mirror copies the cluster's state, and then deals with what only Muster has. In that order, what denies
+// copyAndPrune copies the cluster's state, and then deals with what only Muster has. In that order, what denies
 // something goes only after its successor has come. But an old object can be in a new one's way, as when a
 // policy has been made again under the same name. So what has failed gets another try after a removal.
-func (r *run) mirror(ctx context.Context) error {
+func (r *run) copyAndPrune(ctx context.Context) error {
 	counts, remarks := slices.Clone(r.Counts), len(r.Remarks)
 	for round := 1; ; round++ {
 		removed := r.removed()

@@ -138,7 +138,7 @@ func (r *run) importIntentions(ctx context.Context) error {
 				return name, err
 			}
 		}
-		return name, r.adopt(ctx, store.Import{Intention: &store.ImportedIntention{
+		return name, r.importWithID(ctx, store.Import{Intention: &store.ImportedIntention{
 			Destination: i.DestinationName,
 			Source: store.IntentionSource{
 				Name: i.SourceName, Action: i.Action, Description: i.Description,
@@ -169,7 +169,7 @@ func (r *run) importQueries(ctx context.Context) error {
 		case beyond.Service.Peer+beyond.Service.SamenessGroup != "":
 			return name, unfit("it looks in a peer, and Muster has no cluster peering")
 		default:
-			return name, r.adopt(ctx, store.Import{Query: &q})
+			return name, r.importWithID(ctx, store.Import{Query: &q})
 		}
 	})
 }

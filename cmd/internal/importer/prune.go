@@ -22,8 +22,8 @@ type extra struct {
 
 func deletion(path string) Request { return Request{Method: http.MethodDelete, Path: path} }
 
-// A survey finds the extras of one kind.
-type survey struct {
+// An extraFinder finds the extras of one kind.
+type extraFinder struct {
 	kind Kind
 	find func(context.Context) ([]extra, error)
 }
@@ -38,16 +38,16 @@ func (r *run) prune(ctx context.Context) error {
 		return r.notCompared(Agents, "Consul", err)
 	}
 	// Each kind goes before those that it relies on, and what is protected before what restricts access to it.
-	surveys := []survey{
+	finders := []extraFinder{
 		{Nodes, r.extraNodes}, {ExternalServices, r.extraServices}, {ExternalChecks, r.extraChecks},
 		{Keys, r.extraKeys}, {Queries, r.extraQueries}, {Intentions, r.extraIntentions}, {ConfigEntries, r.extraEntries},
 	}
 	if hasACLs && r.target.Stats["consul"]["acl"] != "disabled" {
 		// Tokens lead, as a revoked one is the most urgent.
-		surveys = slices.Concat([]survey{{Tokens, r.extraTokens}, {BindingRules, r.extraBindingRules}, {AuthMethods, r.extraAuthMethods}},
-			surveys, []survey{{Roles, r.extraRoles}, {Policies, r.extraPolicies}})
+		finders = slices.Concat([]extraFinder{{Tokens, r.extraTokens}, {BindingRules, r.extraBindingRules}, {AuthMethods, r.extraAuthMethods}},
+			finders, []extraFinder{{Roles, r.extraRoles}, {Policies, r.extraPolicies}})
 	}
-	for _, s := range slices.DeleteFunc(surveys, func(s survey) bool { return !r.owns(s.kind) }) {
+	for _, s := range slices.DeleteFunc(finders, func(s extraFinder) bool { return !r.owns(s.kind) }) {
 		extras, err := s.find(ctx)
 		if err == nil && len(extras) > 0 {
 			_, err = r.requireFullView(ctx) // the token may have lost rights meanwhile

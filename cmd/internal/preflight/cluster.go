@@ -137,7 +137,7 @@ func (r *Report) sawVersion(version string) {
 	}
 }
 
-func (r *Report) judgeVersions() {
+func (r *Report) examineVersions() {
 	slices.Sort(r.Versions)
 	known := fmt.Sprintf("Muster follows Consul 1.%d to 1.%d", oldestMinor, newestMinor)
 	for _, version := range r.Versions {

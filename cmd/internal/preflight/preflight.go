@@ -78,7 +78,7 @@ func Run(ctx context.Context, opts Options) (Report, error) {
 	if err != nil {
 		return Report{}, err
 	}
-	r.judgeVersions()
+	r.examineVersions()
 	if len(opts.AgentArgs) > 0 {
 		r.examineConfig(ctx, opts.AgentArgs)
 	}

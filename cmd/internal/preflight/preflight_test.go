@@ -112,7 +112,7 @@ func TestWhatARestoreSkips(t *testing.T) {
 	r.addTally(store.ConsulTally{Kind: "peerings", Skipped: 2, Remarks: []string{"skipped: Muster has none"}})
 	r.addTally(store.ConsulTally{Kind: "certificate authorities", Skipped: 1, Remarks: []string{`"vault": skipped: why`}})
 	r.Versions = []string{"1.6.9", "1.7.0", "1.21.5"}
-	r.judgeVersions()
+	r.examineVersions()
 	wantFindings(t, &r, `blocker keys a": b`, "blocker keys c", "blocker keys", "blocker peerings", "warning certificate authorities vault", "blocker versions 1.6.9")
 }
 

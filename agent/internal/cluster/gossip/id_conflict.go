@@ -11,8 +11,8 @@ import (
 // conflictPings is how many pings a member may leave unanswered before it counts as not running.
 const conflictPings = 3
 
-// noteTwin is given each piece of news about a member with this agent's node ID.
-func (p *Pool) noteTwin(m *Member) {
+// noteSameID is given each piece of news about a member with this agent's node ID.
+func (p *Pool) noteSameID(m *Member) {
 	p.noteIfMisplaced(m)
 	if p.opts.WAN {
 		return // an ID need only be unique in its datacenter, whose own pool sees to that

@@ -101,26 +101,26 @@ func (p *Pool) retryJoin(ctx context.Context, entries []string, maxFailures int,
 		// A server may come back by itself, and then the list is needed no more, even if it is out of date.
 		needless: func() bool { return !p.takesPart() || p.Answered() && !p.opts.Profile.IsServer() && p.hasLiveServer() },
 	}
-	if err := retry.run(ctx, p.waysIn(entries)); p.takesPart() {
+	if err := retry.run(ctx, p.joinMethods(entries)); p.takesPart() {
 		return err
 	}
 	return nil
 }
 
-// waysIn returns one for each cloud, and one for all the plain addresses.
-func (p *Pool) waysIn(entries []string) (ways []wayIn) {
+// joinMethods returns one for each cloud, and one for all the plain addresses.
+func (p *Pool) joinMethods(entries []string) (methods []joinMethod) {
 	var addresses []string
 	for _, entry := range entries {
 		if discover.IsSpec(entry) {
-			ways = append(ways, func(ctx context.Context) error { return p.joinDiscovered(ctx, entry) })
+			methods = append(methods, func(ctx context.Context) error { return p.joinDiscovered(ctx, entry) })
 		} else {
 			addresses = append(addresses, entry)
 		}
 	}
 	if len(addresses) > 0 {
-		ways = append(ways, func(context.Context) error { return p.join(addresses) })
+		methods = append(methods, func(context.Context) error { return p.join(addresses) })
 	}
-	return ways
+	return methods
 }
 
 // joinDiscovered asks a cloud anew, since its instances come and go, and joins the addresses that it

@@ -21,10 +21,10 @@ const (
 	maxJoinError = 2000
 )
 
-// A wayIn makes one attempt to join, and fails unless some agent has answered.
-type wayIn func(context.Context) error
+// A joinMethod makes one attempt to join, and fails unless some agent has answered.
+type joinMethod func(context.Context) error
 
-// A joinRetry repeats each way in at its own pace, so that a silent cloud delays no other. It is run once.
+// A joinRetry repeats each method at its own pace, so that a silent cloud delays no other. It is run once.
 type joinRetry struct {
 	interval time.Duration
 	// maxFailures is 0 for no limit.
@@ -34,27 +34,27 @@ type joinRetry struct {
 	logger           hclog.Logger
 	wan              bool
 
-	// hopeful counts the ways that have not used up maxFailures.
-	hopeful atomic.Int64
-	joined  atomic.Bool
+	// remaining counts the methods that have not used up maxFailures.
+	remaining atomic.Int64
+	joined    atomic.Bool
 }
 
-// run fails once every way has failed too often. Attempts that are under way when one succeeds are
+// run fails once every method has failed too often. Attempts that are under way when one succeeds are
 // completed: two clouds may each have a part of the cluster that knows nothing of the other.
-func (r *joinRetry) run(ctx context.Context, ways []wayIn) error {
+func (r *joinRetry) run(ctx context.Context, methods []joinMethod) error {
 	retrying, stop := context.WithCancel(ctx)
 	defer stop()
-	r.hopeful.Store(int64(len(ways)))
-	errs := make([]error, len(ways))
+	r.remaining.Store(int64(len(methods)))
+	errs := make([]error, len(methods))
 	var wg sync.WaitGroup
-	for i, way := range ways {
+	for i, method := range methods {
 		wg.Go(func() {
 			defer stop()
-			errs[i] = r.repeat(ctx, retrying, way)
+			errs[i] = r.repeat(ctx, retrying, method)
 		})
 	}
 	wg.Wait()
-	if ctx.Err() != nil || r.joined.Load() || r.hopeful.Load() > 0 {
+	if ctx.Err() != nil || r.joined.Load() || r.remaining.Load() > 0 {
 		return nil
 	}
 	limit := "retry_max"
@@ -72,13 +72,13 @@ func (r *joinRetry) goal() string {
 }
 
 // repeat makes its attempts under ctx, and its pauses under retrying. It returns how the last attempt ended.
-func (r *joinRetry) repeat(ctx, retrying context.Context, way wayIn) error {
+func (r *joinRetry) repeat(ctx, retrying context.Context, method joinMethod) error {
 	pauses := backoff.ExponentialBackOff{InitialInterval: min(firstJoinPause, r.interval), MaxInterval: r.interval, Multiplier: 2}
 	if r.maxFailures > 0 {
 		pauses.InitialInterval = r.interval // or the attempts would be used up sooner than was meant
 	}
 	for failures := 0; ; {
-		err := way(ctx)
+		err := method(ctx)
 		pause := pauses.NextBackOff()
 		switch {
 		case ctx.Err() != nil:
@@ -95,7 +95,7 @@ func (r *joinRetry) repeat(ctx, retrying context.Context, way wayIn) error {
 			return nil
 		default:
 			failures++
-			if r.maxFailures > 0 && failures == r.maxFailures+1 && r.hopeful.Add(-1) == 0 {
+			if r.maxFailures > 0 && failures == r.maxFailures+1 && r.remaining.Add(-1) == 0 {
 				return shortened(err)
 			}
 			r.logger.Warn("cannot join "+r.goal()+" yet", "retry_in", pause, "error", shortened(err))

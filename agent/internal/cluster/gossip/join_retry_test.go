@@ -35,7 +35,7 @@ func TestASilentCloudDelaysNoOtherWayIn(t *testing.T) {
 			}
 			return nil
 		}
-		err := newJoinRetry(0).run(t.Context(), []wayIn{silent, late})
+		err := newJoinRetry(0).run(t.Context(), []joinMethod{silent, late})
 		if err != nil || joinedAfter > 6*time.Second || completed != 1 {
 			t.Errorf("got %v after %v, with %d look-ups completed", err, joinedAfter, completed)
 		}
@@ -53,12 +53,12 @@ func TestRetryMaxIsUsedUpOnlyByEveryWayIn(t *testing.T) {
 			}
 			return errors.New("no answer")
 		}
-		if err := newJoinRetry(2).run(t.Context(), []wayIn{broken, slow}); err != nil {
+		if err := newJoinRetry(2).run(t.Context(), []joinMethod{broken, slow}); err != nil {
 			t.Errorf("the last attempt succeeded, but: %v", err)
 		}
 
 		attempts, answersAt = 0, 4
-		err := newJoinRetry(2).run(t.Context(), []wayIn{broken, slow})
+		err := newJoinRetry(2).run(t.Context(), []joinMethod{broken, slow})
 		if err == nil || attempts != 3 {
 			t.Fatalf("got %v after %d attempts", err, attempts)
 		}

@@ -21,7 +21,7 @@ func (d mergeDelegate) NotifyMerge(members []*serf.Member) error {
 			return err
 		}
 		if m.ID == p.opts.Profile.ID && m.Status != Left {
-			p.noteTwin(m)
+			p.noteSameID(m)
 		}
 		p.unlabelled.hear(m)
 	}

@@ -22,8 +22,8 @@ const (
 	// maxReads and readTime are the budget of one answer. What lies beyond them is reported as not known.
 	maxReads = 2000
 	readTime = 20 * time.Second
-	// farReadTime is how long another datacenter has for one read. After a failure it is asked no more.
-	farReadTime = 3 * time.Second
+	// remoteReadTime is how long another datacenter has for one read. After a failure it is asked no more.
+	remoteReadTime = 3 * time.Second
 
 	maxNameLength = 1024
 )
@@ -50,14 +50,14 @@ type Env struct {
 	Consistency catalog.Consistency
 }
 
-// A survey makes the reads of one answer, each at most once.
-type survey struct {
+// A scan makes the reads of one answer, each at most once.
+type scan struct {
 	*Env
 	// home is the datacenter that was asked about.
-	home     string
-	deadline time.Time
-	answers  map[reading]result
-	silent   map[string]error
+	home        string
+	deadline    time.Time
+	answers     map[reading]result
+	unreachable map[string]error
 	// own has the agent's proxies, by ID.
 	own map[string]*store.LocalProxy
 }
@@ -72,14 +72,14 @@ type result struct {
 	err    error
 }
 
-func newSurvey(ctx context.Context, env *Env) (*survey, error) {
+func newScan(ctx context.Context, env *Env) (*scan, error) {
 	proxies, err := store.Get(ctx, env.Local, env.Permit, store.Proxies{})
 	if err != nil {
 		return nil, err
 	}
-	s := &survey{
+	s := &scan{
 		Env: env, home: env.Datacenters.Of(ctx).Name, deadline: time.Now().Add(readTime),
-		answers: map[reading]result{}, silent: map[string]error{}, own: make(map[string]*store.LocalProxy, len(proxies)),
+		answers: map[reading]result{}, unreachable: map[string]error{}, own: make(map[string]*store.LocalProxy, len(proxies)),
 	}
 	for i := range proxies {
 		s.own[proxies[i].ServiceID] = &proxies[i]
@@ -87,20 +87,20 @@ func newSurvey(ctx context.Context, env *Env) (*survey, error) {
 	return s, nil
 }
 
-func (s *survey) isHome(dc string) bool { return dc == "" || strings.EqualFold(dc, s.home) }
+func (s *scan) isHome(dc string) bool { return dc == "" || strings.EqualFold(dc, s.home) }
 
 // isAgents reports whether a datacenter is that of the agent which answers.
-func (s *survey) isAgents(dc string) bool {
+func (s *scan) isAgents(dc string) bool {
 	found, err := s.Datacenters.In(cmp.Or(dc, s.home))
 	return err == nil && s.Datacenters.IsLocal(found)
 }
 
-func (s *survey) mayRead(service string) bool {
+func (s *scan) mayRead(service string) bool {
 	return s.Permit.Allows(store.ServiceResource.Read(service))
 }
 
 // get answers a query in a datacenter. The caller must not modify the value.
-func get[R any](ctx context.Context, s *survey, dc string, q store.QueryOf[R]) (value R, filtered bool, err error) {
+func get[R any](ctx context.Context, s *scan, dc string, q store.QueryOf[R]) (value R, filtered bool, err error) {
 	key := reading{strings.ToLower(cmp.Or(dc, s.home)), q}
 	r, known := s.answers[key]
 	if !known {
@@ -118,11 +118,11 @@ func get[R any](ctx context.Context, s *survey, dc string, q store.QueryOf[R]) (
 	return r.answer.Value.(R), filtered, nil
 }
 
-func (s *survey) read(ctx context.Context, r reading) (*store.Answer, error) {
+func (s *scan) read(ctx context.Context, r reading) (*store.Answer, error) {
 	if len(s.answers) >= maxReads || time.Now().After(s.deadline) {
 		return nil, errTooManyReads
 	}
-	if err := s.silent[r.datacenter]; err != nil {
+	if err := s.unreachable[r.datacenter]; err != nil {
 		return nil, err
 	}
 	dc, err := s.Datacenters.In(r.datacenter)
@@ -131,7 +131,7 @@ func (s *survey) read(ctx context.Context, r reading) (*store.Answer, error) {
 	}
 	limit := time.Until(s.deadline)
 	if !s.isHome(r.datacenter) {
-		limit = farReadTime
+		limit = remoteReadTime
 	}
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
@@ -140,7 +140,7 @@ func (s *survey) read(ctx context.Context, r reading) (*store.Answer, error) {
 		err = store.Errorf(store.Unavailable, "the servers of %s have not answered in time", dc.Name)
 	}
 	if store.CodeOf(err) == store.Unavailable {
-		s.silent[r.datacenter] = err
+		s.unreachable[r.datacenter] = err
 	}
 	return reply.Answer, err
 }
@@ -154,7 +154,7 @@ type listing struct {
 }
 
 // instances lists a service's own instances.
-func (s *survey) instances(ctx context.Context, dc, service string) (listing, error) {
+func (s *scan) instances(ctx context.Context, dc, service string) (listing, error) {
 	// The query itself would answer with none, which reads as absent.
 	if err := s.Permit.Require(store.ServiceResource.Read(service)); err != nil {
 		return listing{}, err
@@ -163,14 +163,14 @@ func (s *survey) instances(ctx context.Context, dc, service string) (listing, er
 	return listing{all, partial}, err
 }
 
-// entrances lists what takes mesh traffic for a service: its sidecars, its native instances and its terminating gateways.
-func (s *survey) entrances(ctx context.Context, dc, service string) (listing, error) {
+// meshInstances lists what takes mesh traffic for a service: its sidecars, its native instances and its terminating gateways.
+func (s *scan) meshInstances(ctx context.Context, dc, service string) (listing, error) {
 	all, partial, err := get(ctx, s, dc, store.Instances{Service: service, Mesh: true})
 	return listing{all, partial}, err
 }
 
 // configured returns a sidecar's settings as its agent gives them to Envoy.
-func (s *survey) configured(ctx context.Context, dc string, sidecar *store.Service) (store.Proxy, error) {
+func (s *scan) configured(ctx context.Context, dc string, sidecar *store.Service) (store.Proxy, error) {
 	if !s.MergeEntries {
 		return sidecar.Proxy, nil
 	}

@@ -76,8 +76,8 @@ func (s *Server) HostNameOf(subject Subject, in *store.Instance) string {
 	return h.name
 }
 
-// A Rehearsal is how the server would answer one question.
-type Rehearsal struct {
+// A Simulation is how the server would answer one question.
+type Simulation struct {
 	// Code is such as NOERROR or NXDOMAIN.
 	Code string
 	// Records has the answer over TCP, each as its type and its data.
@@ -89,15 +89,15 @@ type Rehearsal struct {
 	Capped bool
 }
 
-// Rehearse answers a question of a type such as "SRV" as if the catalog had only these instances. It asks
+// Simulate answers a question of a type such as "SRV" as if the catalog had only these instances. It asks
 // no recursor and follows no alias, so the answer tells of nothing else.
-func (s *Server) Rehearse(ctx context.Context, subject Subject, recordType string, instances []store.Instance) (Rehearsal, error) {
+func (s *Server) Simulate(ctx context.Context, subject Subject, recordType string, instances []store.Instance) (Simulation, error) {
 	stage := &Server{backend: only{subject.lookup, instances}, translateWAN: s.translateWAN, log: hclog.NewNullLogger()}
 	z := *s.zone.Load()
 	z.Recursors = nil
 	request, err := new(dns.Msg).SetQuestion(subject.Name, dns.StringToType[recordType]).Pack()
 	if err != nil {
-		return Rehearsal{}, err
+		return Simulation{}, err
 	}
 	ask := func(z zone, via transport) (reply dns.Msg, err error) {
 		stage.zone.Store(&z)
@@ -109,7 +109,7 @@ func (s *Server) Rehearse(ctx context.Context, subject Subject, recordType strin
 	short, shortErr := ask(z, udp)
 	z.ARecordLimit = 0
 	uncapped, uncappedErr := ask(z, tcp)
-	r := Rehearsal{
+	r := Simulation{
 		Code: dns.RcodeToString[whole.Rcode], OverUDP: len(short.Answer), Flagged: short.Truncated,
 		Capped: recordType != "SRV" && len(uncapped.Answer) > len(whole.Answer),
 	}

@@ -3,7 +3,7 @@ package dns
 import "testing"
 
 func TestSilentDatacentersLeaveRoomForOthers(t *testing.T) {
-	var waits FarWaits
+	var waits RemoteWaits
 	var end func()
 	fill := func(datacenter string) (admitted int) {
 		for ; admitted <= maxWaiting; admitted++ {
