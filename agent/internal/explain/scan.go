@@ -28,7 +28,10 @@ const (
 	maxNameLength = 1024
 )
 
-var errTooManyReads = store.Errorf(store.TooLarge, "it takes more than the limit of %d reads", maxReads)
+var (
+	errTooManyReads = store.Errorf(store.TooLarge, "it takes more than the limit of %d reads", maxReads)
+	errTooSlow      = store.Errorf(store.TooLarge, "its reads take longer than the limit of %v", readTime)
+)
 
 // An Env is the agent that answers, and the caller.
 type Env struct {
@@ -119,8 +122,11 @@ func get[R any](ctx context.Context, s *scan, dc string, q store.QueryOf[R]) (va
 }
 
 func (s *scan) read(ctx context.Context, r reading) (*store.Answer, error) {
-	if len(s.answers) >= maxReads || time.Now().After(s.deadline) {
+	if len(s.answers) >= maxReads {
 		return nil, errTooManyReads
+	}
+	if time.Now().After(s.deadline) {
+		return nil, errTooSlow
 	}
 	if err := s.unreachable[r.datacenter]; err != nil {
 		return nil, err
