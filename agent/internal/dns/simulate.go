@@ -92,7 +92,7 @@ type Simulation struct {
 // Simulate answers a question of a type such as "SRV" as if the catalog had only these instances. It asks
 // no recursor and follows no alias, so the answer tells of nothing else.
 func (s *Server) Simulate(ctx context.Context, subject Subject, recordType string, instances []store.Instance) (Simulation, error) {
-	stage := &Server{backend: only{subject.lookup, instances}, translateWAN: s.translateWAN, log: hclog.NewNullLogger()}
+	simulated := &Server{backend: fixedBackend{subject.lookup, instances}, translateWAN: s.translateWAN, log: hclog.NewNullLogger()}
 	z := *s.zone.Load()
 	z.Recursors = nil
 	request, err := new(dns.Msg).SetQuestion(subject.Name, dns.StringToType[recordType]).Pack()
@@ -100,8 +100,8 @@ func (s *Server) Simulate(ctx context.Context, subject Subject, recordType strin
 		return Simulation{}, err
 	}
 	ask := func(z zone, via transport) (reply dns.Msg, err error) {
-		stage.zone.Store(&z)
-		wire, _ := stage.respond(ctx, query{wire: request, via: via}, MayWait, nil)
+		simulated.zone.Store(&z)
+		wire, _ := simulated.respond(ctx, query{wire: request, via: via}, MayWait, nil)
 		err = reply.Unpack(wire)
 		return reply, err
 	}
@@ -119,38 +119,38 @@ func (s *Server) Simulate(ctx context.Context, subject Subject, recordType strin
 	return r, errors.Join(wholeErr, shortErr, uncappedErr)
 }
 
-// only is a catalog with the instances of one look-up, and nothing else.
-type only struct {
+// A fixedBackend is a catalog with the instances of one look-up, and nothing else.
+type fixedBackend struct {
 	lookup    lookup
 	instances []store.Instance
 }
 
-func (o only) of(k kind, datacenter, service string) []store.Instance {
-	if k != o.lookup.kind || datacenter != o.lookup.datacenter || service != o.lookup.name {
+func (b fixedBackend) of(k kind, datacenter, service string) []store.Instance {
+	if k != b.lookup.kind || datacenter != b.lookup.datacenter || service != b.lookup.name {
 		return nil
 	}
-	return o.instances
+	return b.instances
 }
 
-func (o only) Instances(_ context.Context, _ Mode, datacenter, service string, mesh bool) ([]store.Instance, error) {
+func (b fixedBackend) Instances(_ context.Context, _ Mode, datacenter, service string, mesh bool) ([]store.Instance, error) {
 	if mesh {
-		return o.of(connectKind, datacenter, service), nil
+		return b.of(connectKind, datacenter, service), nil
 	}
-	return o.of(serviceKind, datacenter, service), nil
+	return b.of(serviceKind, datacenter, service), nil
 }
 
-func (o only) Ingress(_ context.Context, _ Mode, datacenter, service string) ([]store.Instance, error) {
-	return o.of(ingressKind, datacenter, service), nil
+func (b fixedBackend) Ingress(_ context.Context, _ Mode, datacenter, service string) ([]store.Instance, error) {
+	return b.of(ingressKind, datacenter, service), nil
 }
 
-func (only) VirtualIP(context.Context, Mode, string, string) (string, error) { return "", nil }
+func (fixedBackend) VirtualIP(context.Context, Mode, string, string) (string, error) { return "", nil }
 
-func (only) Node(context.Context, Mode, string, string) (*store.Node, error) { return nil, nil }
+func (fixedBackend) Node(context.Context, Mode, string, string) (*store.Node, error) { return nil, nil }
 
-func (only) Owners(context.Context, Mode, netip.Addr) (nodes, services []string, err error) {
+func (fixedBackend) Owners(context.Context, Mode, netip.Addr) (nodes, services []string, err error) {
 	return nil, nil, nil
 }
 
-func (only) Execute(context.Context, Mode, string, string, netip.Addr) (*QueryResult, error) {
+func (fixedBackend) Execute(context.Context, Mode, string, string, netip.Addr) (*QueryResult, error) {
 	return nil, nil
 }

@@ -23,15 +23,15 @@ type Prometheus struct {
 	CAFile, CAPath, CertFile, KeyFile string
 }
 
-// A window is a listener that shows a part of the admin port, and answers all else with a 404.
-type window struct {
+// An adminListener shows a part of the admin port, and answers all else with a 404.
+type adminListener struct {
 	name   string
 	at     netip.AddrPort
 	route  route
 	socket extension[tlsContext]
 }
 
-// staticResources returns the user's clusters and listeners, and those of the windows.
+// staticResources returns the user's clusters and listeners, and those that show the admin port.
 func (o Options) staticResources() (clusters, listeners []raw, err error) {
 	if clusters, err = objects("envoy_extra_static_clusters_json", o.Config.ExtraClusters); err != nil {
 		return nil, nil, err
@@ -39,16 +39,16 @@ func (o Options) staticResources() (clusters, listeners []raw, err error) {
 	if listeners, err = objects("envoy_extra_static_listeners_json", o.Config.ExtraListeners); err != nil {
 		return nil, nil, err
 	}
-	windows, err := o.windows()
+	adminListeners, err := o.adminListeners()
 	if err != nil {
 		return nil, nil, err
 	}
-	for _, w := range windows {
-		listeners = append(listeners, encode(w.listener()))
+	for _, l := range adminListeners {
+		listeners = append(listeners, encode(l.listener()))
 	}
 	// A user's listeners may lead to self_admin too, and a user may have defined it for them.
 	lacks := func(name string) bool {
-		return slices.ContainsFunc(windows, func(w window) bool { return w.route.Action.Cluster == name }) &&
+		return slices.ContainsFunc(adminListeners, func(l adminListener) bool { return l.route.Action.Cluster == name }) &&
 			!slices.ContainsFunc(clusters, func(c raw) bool { return nameOf(c) == name })
 	}
 	if lacks(adminCluster) {
@@ -64,72 +64,72 @@ func (o Options) staticResources() (clusters, listeners []raw, err error) {
 	return clusters, listeners, nil
 }
 
-func (o Options) windows() (windows []window, _ error) {
+func (o Options) adminListeners() (adminListeners []adminListener, _ error) {
 	if o.Config.PrometheusBindAddr != "" {
-		w, err := o.Prometheus.window(o.Config.PrometheusBindAddr)
+		l, err := o.Prometheus.adminListener(o.Config.PrometheusBindAddr)
 		if err != nil {
 			return nil, err
 		}
-		windows = append(windows, w)
+		adminListeners = append(adminListeners, l)
 	}
 	if o.Config.StatsBindAddr != "" {
 		at, err := Resolve(o.Config.StatsBindAddr)
 		if err != nil {
 			return nil, fmt.Errorf("envoy_stats_bind_addr: %w", err)
 		}
-		windows = append(windows, window{name: "envoy_metrics", at: at, route: route{routeMatch{Prefix: "/stats"}, routeAction{adminCluster, "/stats"}}})
+		adminListeners = append(adminListeners, adminListener{name: "envoy_metrics", at: at, route: route{routeMatch{Prefix: "/stats"}, routeAction{adminCluster, "/stats"}}})
 	}
 	if o.Ready.IsValid() {
-		windows = append(windows, window{name: "envoy_ready", at: o.Ready, route: route{routeMatch{Path: "/ready"}, routeAction{adminCluster, "/ready"}}})
+		adminListeners = append(adminListeners, adminListener{name: "envoy_ready", at: o.Ready, route: route{routeMatch{Path: "/ready"}, routeAction{adminCluster, "/ready"}}})
 	}
-	return windows, nil
+	return adminListeners, nil
 }
 
-func (p Prometheus) window(bindAddr string) (w window, err error) {
-	w.name = "envoy_prometheus_metrics"
-	if w.at, err = Resolve(bindAddr); err != nil {
-		return w, fmt.Errorf("envoy_prometheus_bind_addr: %w", err)
+func (p Prometheus) adminListener(bindAddr string) (l adminListener, err error) {
+	l.name = "envoy_prometheus_metrics"
+	if l.at, err = Resolve(bindAddr); err != nil {
+		return l, fmt.Errorf("envoy_prometheus_bind_addr: %w", err)
 	}
-	w.route = route{routeMatch{Path: cmp.Or(p.ScrapePath, "/metrics")}, routeAction{adminCluster, "/stats/prometheus"}}
-	if !strings.HasPrefix(w.route.Match.Path, "/") {
-		return w, fmt.Errorf("-prometheus-scrape-path: %q does not start with /", p.ScrapePath)
+	l.route = route{routeMatch{Path: cmp.Or(p.ScrapePath, "/metrics")}, routeAction{adminCluster, "/stats/prometheus"}}
+	if !strings.HasPrefix(l.route.Match.Path, "/") {
+		return l, fmt.Errorf("-prometheus-scrape-path: %q does not start with /", p.ScrapePath)
 	}
 	if p.BackendPort != 0 {
-		w.route.Action.Cluster = backendCluster
+		l.route.Action.Cluster = backendCluster
 	}
 	switch ca := cmp.Or(p.CAFile, p.CAPath); {
 	case ca == "" && p.CertFile == "" && p.KeyFile == "":
-		return w, nil
+		return l, nil
 	case ca == "" || p.CertFile == "" || p.KeyFile == "":
-		return w, errors.New("-prometheus-cert-file, -prometheus-key-file, and -prometheus-ca-file or -prometheus-ca-path go together")
+		return l, errors.New("-prometheus-cert-file, -prometheus-key-file, and -prometheus-ca-file or -prometheus-ca-path go together")
 	}
 	trusted := dataSource{Filename: p.CAFile}
 	if p.CAFile == "" { // Envoy reads no directories
 		if trusted.Inline, err = ReadCAs("", p.CAPath); err != nil {
-			return w, fmt.Errorf("-prometheus-ca-path: %w", err)
+			return l, fmt.Errorf("-prometheus-ca-path: %w", err)
 		}
 	}
-	w.socket = tlsSocket("Downstream", commonTLS{
+	l.socket = tlsSocket("Downstream", commonTLS{
 		Certificates: []tlsCertificate{{Chain: dataSource{Filename: p.CertFile}, Key: dataSource{Filename: p.KeyFile}}},
 		Validation:   validation{trusted},
 	})
-	return w, nil
+	return l, nil
 }
 
-func (w window) listener() listener {
+func (l adminListener) listener() listener {
 	manager := connectionManager{
 		Type:          typePrefix + "extensions.filters.network.http_connection_manager.v3.HttpConnectionManager",
-		StatPrefix:    w.name,
+		StatPrefix:    l.name,
 		NormalizePath: true,
 		Routes: routeConfig{
 			Name:         "self_admin_route",
-			VirtualHosts: []virtualHost{{Name: adminCluster, Domains: []string{"*"}, Routes: []route{w.route}}},
+			VirtualHosts: []virtualHost{{Name: adminCluster, Domains: []string{"*"}, Routes: []route{l.route}}},
 		},
 		Filters: []extension[httpRouter]{{"envoy.filters.http.router", httpRouter{typePrefix + "extensions.filters.http.router.v3.Router"}}},
 	}
-	return listener{Name: w.name + "_listener", Address: ipAddress(w.at), FilterChains: []filterChain{{
+	return listener{Name: l.name + "_listener", Address: ipAddress(l.at), FilterChains: []filterChain{{
 		Filters:         []extension[connectionManager]{{"envoy.filters.network.http_connection_manager", manager}},
-		TransportSocket: w.socket,
+		TransportSocket: l.socket,
 	}}}
 }
 

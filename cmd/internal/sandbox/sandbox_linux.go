@@ -21,7 +21,7 @@ const Scratch = "/run"
 // as it did. An error says why there can be no sandbox.
 func Enter() (err error) {
 	if os.Getenv(insideVariable) != "" && os.Getpid() == 1 {
-		err = furnish()
+		err = setUpNamespaces()
 	} else {
 		var code int
 		if code, err = runInside(); err == nil {
@@ -56,7 +56,7 @@ func runInside() (exitCode int, err error) {
 	return 0, nil
 }
 
-func furnish() error {
+func setUpNamespaces() error {
 	// No mount may be made until it is certain to stay in here.
 	if err := unix.Mount("", "/", "", unix.MS_REC|unix.MS_PRIVATE, ""); err != nil {
 		return fmt.Errorf("make the mounts private: %w", err)
