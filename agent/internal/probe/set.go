@@ -123,13 +123,6 @@ func NewSet(opts Options) *Set {
 	}
 }
 
-// Len returns the number of checks that are being probed.
-func (s *Set) Len() int {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	return len(s.probes)
-}
-
 // Reconcile starts, replaces or, for a nil Spec, stops the probes of the given check IDs, and leaves
 // all others alone. An equal Spec restarts nothing, unless it is urgent. Once it returns, what it
 // stopped reports no more.

@@ -121,8 +121,10 @@ func TestStoppedProbesReportNothing(t *testing.T) {
 		for output, want := range map[string]int{"gone": 1, "hung": 0, "old": 1, "new": 3, "kept": 4} {
 			r.expect(t, output, want)
 		}
-		if s.Len() != 2 {
-			t.Errorf("Len() = %d, want 2", s.Len())
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		if len(s.probes) != 2 {
+			t.Errorf("%d probes are left, want 2", len(s.probes))
 		}
 	})
 }
