@@ -55,7 +55,7 @@ func TestConfigEntriesAndTheirVersions(t *testing.T) {
 	b.save("Not saved")
 	b.expectStored(path, "http2")
 	b.activate("[name=mine]")
-	b.see(".editor [role=status]", "Saved.")
+	b.see(saveState, "Saved.")
 	b.expectStored(path, "grpc")
 
 	b.activate("[name=delete]")

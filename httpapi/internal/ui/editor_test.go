@@ -3,7 +3,6 @@ package ui_test
 import (
 	"encoding/base64"
 	"fmt"
-	"net/http"
 	"strings"
 	"testing"
 
@@ -18,8 +17,20 @@ func (b *browser) edit(key, text, more string) {
 	b.t.Helper()
 	b.open("key?key=" + key)
 	b.await(`$('textarea')?.value === %q && !$('textarea').readOnly`, text)
+	b.typeMore(more)
+}
+
+// putAndEdit is edit for a key that is not there yet.
+func (b *browser) putAndEdit(key, text, more string) {
+	b.t.Helper()
+	b.api("PUT", "kv/"+key, text)
+	b.edit(key, text, more)
+}
+
+func (b *browser) typeMore(text string) {
+	b.t.Helper()
 	b.focus("textarea")
-	b.press(more)
+	b.press(text)
 }
 
 func (b *browser) expectValue(key, want string) {
@@ -35,11 +46,9 @@ func TestConflictShowsBothValues(t *testing.T) {
 		"crlf":   {"one\r\ntwo", "oneCR\ntwo"},
 		"binary": {"\xff\x00A", "ff 00 41"},
 	} {
-		b.api("PUT", "kv/"+key, "one\ntwo")
-		b.edit(key, "one\ntwo", " mine")
+		b.putAndEdit(key, "one\ntwo", " mine")
 		b.api("PUT", "kv/"+key, theirs.value)
-		b.activate("[name=save]")
-		b.see(saveState, "Not saved")
+		b.save("Not saved")
 		b.see(".conflict", "Stored now"+theirs.shown)
 		b.see(".conflict", "Yoursone\ntwo mine")
 		b.expectValue(key, theirs.value)
@@ -93,8 +102,7 @@ func TestDraftOutlivesNavigationReloadAndSignIn(t *testing.T) {
 
 func TestTabInTheEditorWritesNothing(t *testing.T) {
 	b := startBrowser(t)
-	b.api("PUT", "kv/k", "a")
-	b.edit("k", "a", "\tb c")
+	b.putAndEdit("k", "a", "\tb c")
 	b.await(`/^a\t+b c$/.test($('textarea').value) && document.activeElement === $('textarea')`)
 	b.see(saveState, "Unsaved changes")
 	b.expectValue("k", "a")
@@ -103,42 +111,29 @@ func TestTabInTheEditorWritesNothing(t *testing.T) {
 }
 
 func TestSavingOverASlowOrBrokenLink(t *testing.T) {
-	b := startBrowser(t)
-	p := b.behindProxy()
-	b.api("PUT", "kv/k", "0")
-	writing := p.hold(func(r *http.Request) bool { return r.Method == http.MethodPut })
-	saveThenType := func(more string) {
-		b.activate("[name=save]")
-		b.focus("textarea")
-		b.press(more)
-	}
-	b.edit("k", "0", "1")
-	saveThenType("2")
-	b.receive(writing, "the first write")
-	saveThenType("3")
+	b, p := startBehindProxy(t)
+	b.putAndEdit("k", "0", "1")
+	b.beginSaving(p)
+	b.typeMore("2")
+	b.activate("[name=save]")
+	b.typeMore("3")
 	b.see(saveState, "Saving…")
 	p.release()
 	b.see(saveState, "Unsaved changes")
 	b.expectValue("k", "012")
 
 	p.cut()
-	b.activate("[name=save]")
-	b.see(saveState, "Not confirmed")
+	b.save("Not confirmed")
 	b.see(saveState, "Your changes are kept")
 	p.backend.Store(b.muster)
-	b.activate("[name=save]")
-	b.see(saveState, "Saved.")
+	b.save("Saved.")
 	b.expectValue("k", "0123")
 }
 
 func TestSavingWhatIsAlreadyStoredIsNoConflict(t *testing.T) {
-	b := startBrowser(t)
-	p := b.behindProxy()
-	b.api("PUT", "kv/k", "0")
-	b.edit("k", "0", "1")
-	writing := p.hold(func(r *http.Request) bool { return r.Method == http.MethodPut })
-	b.activate("[name=save]")
-	b.receive(writing, "the write")
+	b, p := startBehindProxy(t)
+	b.putAndEdit("k", "0", "1")
+	b.beginSaving(p)
 	b.api("PUT", "kv/k", "01") // as does an earlier try whose answer was lost
 	p.release()
 	b.see(saveState, "Saved.")
@@ -153,8 +148,7 @@ func TestKeyThatStartsWithASlash(t *testing.T) {
 	b.open("kv?prefix=/abs/")
 	b.await(`$('tbody')?.textContent === 'xkey'`)
 	b.edit("/abs/x", "a", "ö")
-	b.activate("[name=save]")
-	b.see(saveState, "Saved.")
+	b.save("Saved.")
 	stored := b.api("PUT", "txn", `[{"KV":{"Verb":"get","Key":"/abs/x"}}]`)
 	if field(stored, "Value") != base64.StdEncoding.EncodeToString([]byte("aö")) || !strings.Contains(stored, flags) {
 		t.Errorf("stored %s", stored)
@@ -216,8 +210,7 @@ func TestValuesWithCarriageReturns(t *testing.T) {
 	b.api("PUT", "kv/crlf", "a\r\nb")
 	b.edit("crlf", "a\nb", "\rc")
 	b.see(".facts", "CRLF")
-	b.activate("[name=save]")
-	b.see(saveState, "Saved.")
+	b.save("Saved.")
 	b.expectValue("crlf", "a\r\nb\r\nc")
 
 	b.api("PUT", "kv/crlf", "a\r\nb\nc")

@@ -35,8 +35,7 @@ func TestSignInSaysWhatIsWrong(t *testing.T) {
 
 func TestAgentThatHangsOrIsDown(t *testing.T) {
 	t.Parallel()
-	b := startBrowser(t)
-	p := b.behindProxy()
+	b, p := startBehindProxy(t)
 	b.register("web")
 	b.open("services")
 	b.see("tbody", "webpassing")
@@ -64,8 +63,7 @@ func TestAgentThatHangsOrIsDown(t *testing.T) {
 
 func TestManyWindowsLeaveConnectionsFree(t *testing.T) {
 	t.Parallel()
-	b := startBrowser(t)
-	p := b.behindProxy()
+	b, p := startBehindProxy(t)
 	b.register("web")
 	windows := []*browser{b, b.newWindow(), b.newWindow()}
 	for _, w := range windows {

@@ -78,13 +78,9 @@ func TestAWriteInStepsStaysInItsDatacenter(t *testing.T) {
 }
 
 func TestASaveThatFailsAfterLeavingIsReported(t *testing.T) {
-	b := startBrowser(t)
-	p := b.behindProxy()
-	b.api("PUT", "kv/k", "one")
-	b.edit("k", "one", " mine")
-	writing := p.hold(func(r *http.Request) bool { return r.Method == http.MethodPut })
-	b.activate("[name=save]")
-	b.receive(writing, "the write")
+	b, p := startBehindProxy(t)
+	b.putAndEdit("k", "one", " mine")
+	b.beginSaving(p)
 	b.open("nodes")
 	b.api("PUT", "kv/k", "theirs")
 	p.release()
@@ -94,15 +90,10 @@ func TestASaveThatFailsAfterLeavingIsReported(t *testing.T) {
 }
 
 func TestASecondSaveIsNotSentAfterLeaving(t *testing.T) {
-	b := startBrowser(t)
-	p := b.behindProxy()
-	b.api("PUT", "kv/k", "one")
-	b.edit("k", "one", " two")
-	writing := p.hold(func(r *http.Request) bool { return r.Method == http.MethodPut })
-	b.activate("[name=save]")
-	b.receive(writing, "the write")
-	b.focus("textarea")
-	b.press(" three")
+	b, p := startBehindProxy(t)
+	b.putAndEdit("k", "one", " two")
+	b.beginSaving(p)
+	b.typeMore(" three")
 	b.activate("[name=save]")
 	b.open("nodes")
 	p.release()
@@ -114,15 +105,10 @@ func TestASecondSaveIsNotSentAfterLeaving(t *testing.T) {
 }
 
 func TestASlowDeletionDoesNotTakeTheUserBack(t *testing.T) {
-	b := startBrowser(t)
-	p := b.behindProxy()
-	b.api("PUT", "kv/k", "one")
-	b.edit("k", "one", "")
+	b, p := startBehindProxy(t)
+	b.putAndEdit("k", "one", "")
 	b.countRequests()
-	deleting := p.hold(func(r *http.Request) bool { return r.Method == http.MethodDelete })
-	b.activate("[name=delete]")
-	b.confirm()
-	b.receive(deleting, "the deletion")
+	b.beginDeleting(p)
 	b.open("nodes")
 	p.release()
 	b.await(`answered('DELETE ')`)

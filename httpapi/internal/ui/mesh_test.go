@@ -16,7 +16,7 @@ func (b *browser) fill(selector, text string) {
 func (b *browser) save(outcome string) {
 	b.t.Helper()
 	b.activate("[name=save]")
-	b.see(".editor [role=status]", outcome)
+	b.see(saveState, outcome)
 }
 
 // expectStored fails unless the API's answer has each of the texts, or lacks it if it starts with "!".
@@ -150,6 +150,40 @@ func TestIntentionsKeepTheirIDs(t *testing.T) {
 	b.see("h1", "cron → db")
 	b.save("Saved.")
 	b.expectStored("connect/intentions/"+id, "deny", "terraform")
+	b.activate("[name=delete]")
+	b.confirm()
+	b.see("tbody", "web → db")
+	b.expectStored("config/service-intentions/db", id, "!cron")
+}
+
+func TestDeletingSparesWhatHasChangedMeanwhile(t *testing.T) {
+	const entry, intention = "config/service-intentions/api", "connect/intentions/exact?source=web&destination=api"
+	b, p := startBehindProxy(t)
+	b.api("PUT", intention, `{"Action":"allow"}`)
+	for i, view := range []string{"intention?source=web&destination=api", "config-entry?kind=service-intentions&name=api"} {
+		theirs := fmt.Sprint("incident ", i)
+		b.open(view)
+		b.beginDeleting(p)
+		b.api("PUT", intention, fmt.Sprintf(`{"Action":"deny","Description":%q}`, theirs))
+		p.release()
+		b.see("dialog[open] .problem", "changed it meanwhile")
+		b.activate("dialog[open] [name=cancel]")
+		b.expectStored(entry, theirs)
+	}
+
+	// A change of another source is no conflict, and stays.
+	b.open("intention?source=web&destination=api")
+	b.beginDeleting(p)
+	b.api("PUT", "connect/intentions/exact?source=cron&destination=api", `{"Action":"deny"}`)
+	p.release()
+	b.see("tbody", "cron → api")
+	b.expectStored(entry, "cron", `!"web"`)
+
+	b.activate("tbody a")
+	b.activate("[name=delete]")
+	b.confirm()
+	b.see("main", "There are no intentions.")
+	b.expectStored(entry, "not found")
 }
 
 func TestComparingLines(t *testing.T) {

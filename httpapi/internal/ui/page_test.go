@@ -123,7 +123,7 @@ func TestEditKey(t *testing.T) {
 	b.press(" more")
 	b.activate("[name=save]")
 	b.see(".facts", "9 bytes")
-	b.see(".editor [role=status]", "Saved.")
+	b.see(saveState, "Saved.")
 	stored("twö more")
 	if entry := b.api("GET", path, ""); !strings.Contains(entry, flags) || !strings.Contains(entry, `"TTL"`) {
 		t.Errorf("saving lost the flags or the TTL: %s", entry)
@@ -134,11 +134,11 @@ func TestEditKey(t *testing.T) {
 	b.api("PUT", path, "theirs")
 	b.see("form .problem", "changed while you were editing")
 	b.activate("[name=save]")
-	b.see(".editor [role=status]", "Not saved")
+	b.see(saveState, "Not saved")
 	stored("theirs")
 	b.activate("[name=mine]")
 	b.see(".facts", "14 bytes")
-	b.see(".editor [role=status]", "Saved.")
+	b.see(saveState, "Saved.")
 	stored("twö more mine")
 
 	b.activate("[name=delete]")

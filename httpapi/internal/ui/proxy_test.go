@@ -9,6 +9,7 @@ import (
 	"net/url"
 	"sync"
 	"sync/atomic"
+	"testing"
 
 	"github.com/muster/muster/httpapi/mustertest"
 )
@@ -28,6 +29,11 @@ type gate struct {
 	// reached is closed once a request waits.
 	reached chan struct{}
 	arrive  sync.Once
+}
+
+func startBehindProxy(t *testing.T) (*browser, *proxy) {
+	b := startBrowser(t)
+	return b, b.behindProxy()
 }
 
 func (b *browser) behindProxy() *proxy {
@@ -64,6 +70,23 @@ func (p *proxy) hold(stops func(*http.Request) bool) <-chan struct{} {
 	g := &gate{stops: stops, opened: make(chan struct{}), reached: make(chan struct{})}
 	p.gate.Store(g)
 	return g.reached
+}
+
+// beginSaving presses Save, and returns once the proxy holds the write.
+func (b *browser) beginSaving(p *proxy) {
+	b.t.Helper()
+	writing := p.hold(func(r *http.Request) bool { return r.Method == http.MethodPut })
+	b.activate("[name=save]")
+	b.receive(writing, "the write")
+}
+
+// beginDeleting presses Delete and agrees, and returns once the proxy holds the deletion.
+func (b *browser) beginDeleting(p *proxy) {
+	b.t.Helper()
+	deleting := p.hold(func(r *http.Request) bool { return r.Method == http.MethodDelete })
+	b.activate("[name=delete]")
+	b.confirm()
+	b.receive(deleting, "the deletion")
 }
 
 func (p *proxy) release() {

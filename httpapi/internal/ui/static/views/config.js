@@ -117,7 +117,7 @@ export function configEntryView(page) {
     },
   });
   const remove = async () => {
-    const cas = stored.value.ModifyIndex;
+    const cas = editor.base.version;
     if (!await confirm({ title: `Delete the ${kind} ${name}?`, text: 'Proxies follow at once.', action: 'Delete' })) return;
     const deleted = await attempt('The entry was not deleted', async () => {
       if (!await call(`config/${entryPath(kind, name)}`, { method: 'DELETE', params: { cas } })) throw new Error('Someone has changed it meanwhile. Look at it again.');

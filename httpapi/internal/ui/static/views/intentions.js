@@ -1,4 +1,4 @@
-import { call, escapeName } from '../api.js';
+import { escapeName } from '../api.js';
 import { catalog } from '../catalog.js';
 import { attempt, confirm } from '../dialog.js';
 import { h } from '../dom.js';
@@ -61,24 +61,47 @@ function parseDraft({ Action: action, Description: description, Permissions: tex
 }
 
 /**
- * Writes an intention unless it is no longer the one in base. The routes of intentions have no
- * check-and-set, so this goes through the destination's entry, and tries again if only another of
- * its sources has changed meanwhile.
+ * Changes an intention unless it is no longer the one in base, and reports whether it did. The routes
+ * of intentions have no check-and-set, so this goes through the destination's entry, and tries again
+ * if only another of its sources has changed meanwhile.
+ * @param {(entry: object, old?: object) => Promise<any>} change gives false if the entry has changed
  */
-async function writeIntention(page, source, destination, draft, base) {
-  const fields = parseDraft(draft);
+async function changeIntention(page, source, destination, base, change) {
   for (let i = 0; i < maxAttempts; i++) {
     const entry = await readEntry(page, destination) ?? { Kind: kind, Name: destination, Sources: [], ModifyIndex: 0 };
     const old = entry.Sources.find(({ Name: name }) => name === source);
-    if (pretty(old && editable(old)) !== pretty(base?.value)) return false;
-    if (entry.Sources.some((other) => other.LegacyID)) return writeKeepingIDs(page, source, destination, old, fields);
-    const sources = old ? entry.Sources.map((other) => (other === old ? { ...old, ...fields } : other)) : [...entry.Sources, { Name: source, ...fields }];
-    if (await page.call('config', { method: 'PUT', params: { cas: entry.ModifyIndex }, json: { ...entry, Sources: sources } })) return true;
+    if (pretty(old && editable(old)) !== pretty(base)) return false;
+    if (await change(entry, old) !== false) return true;
   }
   throw new Error(`the intentions of ${destination} keep changing. Try again.`);
 }
 
+/** An entry cannot be without sources, so it goes with its last. */
+function putSources(page, entry, sources) {
+  const params = { cas: entry.ModifyIndex };
+  if (sources.length === 0) return page.call(`config/${kind}/${escapeName(entry.Name)}`, { method: 'DELETE', params });
+  return page.call('config', { method: 'PUT', params, json: { ...entry, Sources: sources } });
+}
+
 /** Writing an entry takes the IDs from its intentions, and whoever made those may still use them. */
+const hasIDs = (sources) => sources.some((source) => source.LegacyID);
+
+function writeIntention(page, source, destination, draft, base) {
+  const fields = parseDraft(draft);
+  return changeIntention(page, source, destination, base, (entry, old) => {
+    if (hasIDs(entry.Sources)) return writeKeepingIDs(page, source, destination, old, fields);
+    return putSources(page, entry, old ? entry.Sources.map((other) => (other === old ? { ...old, ...fields } : other)) : [...entry.Sources, { Name: source, ...fields }]);
+  });
+}
+
+function deleteIntention(page, source, destination, base) {
+  return changeIntention(page, source, destination, base, (entry, old) => {
+    const others = entry.Sources.filter((other) => other !== old);
+    if (hasIDs(others)) return page.call('connect/intentions/exact', { method: 'DELETE', params: { source, destination } });
+    return putSources(page, entry, others);
+  });
+}
+
 function writeKeepingIDs(page, source, destination, old, fields) {
   const json = { SourceName: source, DestinationName: destination, SourceType: 'consul', Meta: old?.LegacyMeta, ...fields };
   if (!old?.LegacyID) return page.call('connect/intentions/exact', { method: 'PUT', params: { source, destination }, json });
@@ -113,16 +136,20 @@ export function intentionView(page) {
     // Its ModifyIndex is the entry's, which also moves with the other sources.
     read: (intention) => ({ value: editable(intention), version: pretty(editable(intention)) }),
     blank: { ...blank, Action: 'deny' },
-    write: (draft, base) => writeIntention(page, source, destination, draft, base),
+    write: (draft, base) => writeIntention(page, source, destination, draft, base?.value),
     show: (value) => `Action: ${value.Action || 'by request'}\nDescription: ${value.Description}\n${value.Permissions}`,
   });
   const remove = async () => {
+    const shown = editor.base.value;
     const sure = await confirm({
       title: `Delete the intention ${source} → ${destination}?`, action: 'Delete',
       text: 'The next intention that matches, or else the default policy, will decide about new connections.',
-      warning: stored.value.Permissions && 'Its layer 7 permissions go with it.',
+      warning: shown.Permissions && 'Its layer 7 permissions go with it.',
     });
-    if (sure && await attempt('The intention was not deleted', () => call('connect/intentions/exact', { method: 'DELETE', params: { source, destination } }))) {
+    const deleted = sure && await attempt('The intention was not deleted', async () => {
+      if (!await deleteIntention(page, source, destination, shown)) throw new Error('Someone has changed it meanwhile. Look at it again.');
+    });
+    if (deleted) {
       editor.discard();
       page.go('intentions', {});
     }
