@@ -7,7 +7,6 @@ type (
 	ConsulDir       = consuldir.Dir
 	ConsulCheck     = consuldir.Check
 	ConsulHeartbeat = consuldir.Heartbeat
-	DamagedFile     = consuldir.DamagedFile
 )
 
 // ReadConsulDir reads a Consul agent's data directory, and writes nothing. It lists the files that it

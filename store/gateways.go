@@ -14,10 +14,8 @@ type (
 	MeshGateways     = catalog.MeshGateways
 	MeshServiceNames = meshindex.ServiceNames
 
-	MeshUpstreams       = mesh.MeshUpstreams
-	MeshUpstream        = meshindex.Service
-	ExternalDestination = meshindex.ExternalDestination
-	VirtualIP           = meshindex.VirtualIP
+	MeshUpstreams = mesh.MeshUpstreams
+	VirtualIP     = meshindex.VirtualIP
 
 	IndexMesh   = catalog.IndexMesh
 	MeshIndexed = catalog.MeshIndexed

@@ -16,9 +16,6 @@ type (
 	History      = history.History
 
 	HistoryCoverage = history.HistoryCoverage
-	Coverage        = history.Coverage
-	ObservedSpan    = history.ObservedSpan
-	TrimmedHistory  = history.TrimmedHistory
 
 	Author = history.Author
 )

@@ -21,10 +21,8 @@ type (
 	SetOrigin          = replication.SetOrigin
 	ReplicationSources = replication.Sources
 
-	Replicate  = replication.Replicate
-	Replicated = replication.Replicated
+	Replicate = replication.Replicate
 
-	Withheld         = replication.Withheld
 	WithheldDeletion = replication.Deletion
 	GetWithheld      = replication.GetWithheld
 	IsWithheld       = replication.IsWithheld

@@ -10,7 +10,10 @@ import (
 type (
 	DiscoveryChain = mesh.DiscoveryChain
 	EntryStep      = mesh.EntryStep
-	EntryFault     = mesh.EntryFault
+
+	MeshEntry     = mesh.MeshEntry
+	ResolverEntry = mesh.ResolverEntry
+	IngressEntry  = mesh.IngressEntry
 )
 
 // These are documented in [chain].
@@ -18,26 +21,17 @@ type (
 	ChainOverrides = chain.Overrides
 	Chain          = chain.Chain
 	ChainNode      = chain.Node
-	ChainRoute     = chain.Route
-	ChainSplit     = chain.Split
 	ChainTarget    = chain.Target
 )
 
-// These are config entries and their parts, which are documented in [configentry].
+// These are parts of config entries, which are documented in [configentry].
 type (
-	MeshEntry            = configentry.Mesh
-	ResolverEntry        = configentry.Resolver
-	ServiceDefaultsEntry = configentry.ServiceDefaults
-	IngressEntry         = configentry.Ingress
-	TerminatingEntry     = configentry.Terminating
-
 	IngressListener     = configentry.IngressListener
 	IngressService      = configentry.IngressService
 	IngressTLS          = configentry.GatewayTLS
 	RouteDestination    = configentry.RouteDestination
 	HTTPMatch           = configentry.HTTPMatch
 	PathMatch           = configentry.PathMatch
-	HeaderChanges       = configentry.HeaderChanges
 	HeaderModifiers     = configentry.HeaderModifiers
 	LoadBalancer        = configentry.LoadBalancer
 	PassiveHealthCheck  = configentry.PassiveHealthCheck
@@ -45,9 +39,9 @@ type (
 	IntentionPermission = configentry.Permission
 )
 
-// DecodeEntry reads a stored entry into the struct of its kind. It checks nothing, so whatever an
-// earlier version has stored still reads.
-func DecodeEntry[T MeshEntry | ResolverEntry | ServiceDefaultsEntry | IngressEntry | TerminatingEntry](e ConfigEntry) (T, error) {
+// DecodeEntry reads what proxies need of a stored entry. It checks nothing but the kind, so whatever
+// an earlier version has stored still reads.
+func DecodeEntry[T MeshEntry | ResolverEntry | IngressEntry](e ConfigEntry) (T, error) {
 	return mesh.DecodeEntry[T](e)
 }
 

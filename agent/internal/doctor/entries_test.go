@@ -1,18 +1,19 @@
 package doctor
 
 import (
+	"encoding/json"
 	"slices"
-	"strings"
 	"testing"
-
-	"github.com/muster/muster/store"
 )
 
 func TestBrokenEntriesAreNamedWithTheirServices(t *testing.T) {
-	f := Facts{Condition: store.Condition{EntryFaults: []store.EntryFault{
-		{Kind: "service-resolver", Name: "a\x1b", Cause: "a loop", Services: strings.Fields("a b c d e f g")},
-		{Kind: "service-router", Name: "web", Cause: "Routes[0] is wrong"},
-	}}}
+	var f Facts
+	err := json.Unmarshal([]byte(`[
+		{"Kind": "service-resolver", "Name": "a\u001b", "Cause": "a loop", "Services": ["a", "b", "c", "d", "e", "f", "g"]},
+		{"Kind": "service-router", "Name": "web", "Cause": "Routes[0] is wrong"}]`), &f.Condition.EntryFaults)
+	if err != nil {
+		t.Fatal(err)
+	}
 	var got []string
 	for _, finding := range Examine(t.Context(), &f).Findings {
 		if finding.Check == "config-entries" && finding.Severity == Warning {

@@ -3,6 +3,7 @@ package explain
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"maps"
 	"slices"
@@ -237,7 +238,8 @@ func (m *mapper) centralModes(ctx context.Context) (modes map[string]string, glo
 	modes = make(map[string]string, len(entries))
 	for _, e := range entries {
 		// One that was stored unchecked may not decode.
-		if defaults, err := store.DecodeEntry[store.ServiceDefaultsEntry](e); err == nil {
+		var defaults struct{ Mode string }
+		if json.Unmarshal(e.Settings, &defaults) == nil {
 			modes[e.Name] = defaults.Mode
 		}
 	}

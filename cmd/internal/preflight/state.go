@@ -162,19 +162,21 @@ func (r *Report) examineExtensions(ctx context.Context, db *store.Store) error {
 	return cmp.Or(eachEntry(ctx, db, "proxy-defaults", examine), eachEntry(ctx, db, "service-defaults", examine))
 }
 
+// resolverTargets are the settings of a service-resolver that may name another datacenter or a peer.
+type resolverTargets struct {
+	Redirect *store.FailoverTarget
+	Failover map[string]store.QueryFailover
+}
+
 func (r *Report) examineResolvers(ctx context.Context, db *store.Store) error {
-	return eachEntry(ctx, db, "service-resolver", func(name string, e store.ResolverEntry) {
+	return eachEntry(ctx, db, "service-resolver", func(name string, e resolverTargets) {
 		if to := e.Redirect; to != nil {
 			if place := r.elsewhere(to.Datacenter, to.Peer); place != "" {
 				r.addOutOfReach(to.Peer, "config entries", name, "it redirects to "+place)
 			}
 		}
 		for _, subset := range slices.Sorted(maps.Keys(e.Failover)) {
-			failover := store.QueryFailover{Datacenters: e.Failover[subset].Datacenters}
-			for _, t := range e.Failover[subset].Targets {
-				failover.Targets = append(failover.Targets, store.FailoverTarget{Datacenter: t.Datacenter, Peer: t.Peer})
-			}
-			r.examineFailover("config entries", name, failover)
+			r.examineFailover("config entries", name, e.Failover[subset])
 		}
 	})
 }

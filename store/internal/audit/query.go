@@ -136,7 +136,7 @@ func (q Changes) show(tx *engine.Reader, r *changeRow) (c Change, visible bool) 
 	c = Change{
 		Seq: r.Seq, Index: r.ChangeIndex, Time: time.UnixMilli(r.At).UTC(), Kind: r.Kind, Name: r.Name, Shortened: r.Shortened,
 		ID: r.ID, Event: r.Event, Cause: r.Cause, Session: r.Session, Detail: r.Detail, Version: r.Version,
-		Author: history.Author{Accessor: r.Accessor, Address: r.Address, Node: r.Node, Datacenter: r.Datacenter}.SeenBy(tx.Permit),
+		Author: history.VisibleAuthor(tx.Permit, history.Author{Accessor: r.Accessor, Address: r.Address, Node: r.Node, Datacenter: r.Datacenter}),
 	}
 	if q.Node != "" && c.Node == "" {
 		return c, false

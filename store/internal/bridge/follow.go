@@ -28,7 +28,7 @@ func (q Versions) Read(tx *engine.ReadTx) (map[string]Version, error) {
 	query, args := `
 		SELECT name AS id, modify_index, (SELECT count(*) FROM intentions i WHERE i.kind = e.kind AND destination = e.name) AS sources
 		FROM config_entries e WHERE kind = ?`, []any{string(q.Kind)}
-	if table, key := q.Kind.Table(); table != "" {
+	if table, key := importing.TableName(q.Kind); table != "" {
 		query, args = `SELECT `+key+` AS id, modify_index, 0 AS sources FROM `+table, nil
 	}
 	type row struct {

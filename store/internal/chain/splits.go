@@ -29,7 +29,7 @@ func mergeSplits(nest []configentry.Split) *configentry.Split {
 
 // mergeModifiers lets the first that adds or sets a header, in whatever case, decide its value.
 func mergeModifiers(layers []*configentry.HeaderModifiers) *configentry.HeaderModifiers {
-	layers = slices.DeleteFunc(layers, (*configentry.HeaderModifiers).IsZero)
+	layers = slices.DeleteFunc(layers, configentry.ChangesNoHeader)
 	if len(layers) == 0 {
 		return nil
 	}

@@ -117,7 +117,7 @@ func (s IngressService) check(protocol string, listener GatewayTLS) error {
 		return fmt.Errorf("Hosts: associating hosts to a service is not supported for the %s protocol", protocol)
 	case len(s.Hosts) > 0 && s.Name == Wildcard:
 		return errors.New("Hosts: associating hosts to a wildcard service is not supported")
-	case !IsHTTP(protocol) && (!s.RequestHeaders.IsZero() || !s.ResponseHeaders.IsZero()):
+	case !IsHTTP(protocol) && (!ChangesNoHeader(s.RequestHeaders) || !ChangesNoHeader(s.ResponseHeaders)):
 		return errors.New("RequestHeaders and ResponseHeaders are only valid for the protocols http, http2 and grpc")
 	}
 	for i, host := range s.Hosts {

@@ -16,8 +16,8 @@ const (
 	maxAddedHeaders = 1000
 )
 
-// IsZero reports whether m, which may be nil, changes nothing.
-func (m *HeaderModifiers) IsZero() bool {
+// ChangesNoHeader reports whether m, which may be nil, changes nothing.
+func ChangesNoHeader(m *HeaderModifiers) bool {
 	return m == nil || len(m.Add)+len(m.Set)+len(m.Remove) == 0
 }
 

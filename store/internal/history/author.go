@@ -12,9 +12,9 @@ type Author struct {
 	Datacenter string `json:",omitzero"`
 }
 
-// SeenBy leaves out what p may not see. The right to read a key says nothing about who else may use
-// it, or from where: that is for those who may list the tokens.
-func (a Author) SeenBy(p model.Permit) Author {
+// VisibleAuthor leaves out what p may not see. The right to read a key says nothing about who else
+// may use it, or from where: that is for those who may list the tokens.
+func VisibleAuthor(p model.Permit, a Author) Author {
 	if p.Allows(model.ACLResource.Read("")) {
 		return a
 	}

@@ -57,8 +57,8 @@ func tableOf(kind Kind) (t table, isTable bool) {
 	return table{}, false
 }
 
-// Table names the table of the kind and its key. Both are empty for a kind of config entry.
-func (k Kind) Table() (name, key string) {
+// TableName names the table of a kind and its key. Both are empty for a kind of config entry.
+func TableName(k Kind) (name, key string) {
 	t, _ := tableOf(k)
 	return t.name, t.key
 }

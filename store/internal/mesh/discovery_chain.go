@@ -6,7 +6,6 @@ import (
 
 	"github.com/muster/muster/store/internal/cache"
 	"github.com/muster/muster/store/internal/chain"
-	"github.com/muster/muster/store/internal/configentry"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
 	"github.com/muster/muster/store/internal/sqlite"
@@ -65,23 +64,4 @@ func keepChain(tx *engine.Reader, c chain.Chain) error {
 		parts += len(n.Splits)
 	}
 	return tx.KeepRows(parts, 0)
-}
-
-// DecodeEntry reads a stored entry into the struct of its kind. It checks nothing, so whatever an
-// earlier version has stored still reads.
-func DecodeEntry[T any](e ConfigEntry) (T, error) {
-	var none T
-	document, err := model.ToJSON(e)
-	if err != nil {
-		return none, err
-	}
-	decoded, err := configentry.Decode(e.Kind, e.Name, []byte(document))
-	if err != nil {
-		return none, model.ProgramError{Err: err}
-	}
-	typed, ok := any(decoded).(*T)
-	if !ok {
-		return none, model.Errorf(model.Invalid, "A %s entry is not a %T", e.Kind, none)
-	}
-	return *typed, nil
 }

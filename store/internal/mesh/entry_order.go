@@ -131,11 +131,12 @@ func needsOf(e ConfigEntry) (services []string) {
 
 // withoutFailover reports false unless e is a resolver that has one.
 func withoutFailover(e ConfigEntry) (ConfigEntry, bool) {
-	resolver, err := DecodeEntry[configentry.Resolver](e)
-	if err != nil || len(resolver.Failover) == 0 {
+	decoded, _ := configentry.Decode(e.Kind, e.Name, e.Settings) // one that is malformed is refused in any order
+	resolver, ok := decoded.(*configentry.Resolver)
+	if !ok || len(resolver.Failover) == 0 {
 		return e, false
 	}
 	resolver.Failover = nil
-	bare, err := entryFrom(&resolver)
+	bare, err := entryFrom(resolver)
 	return bare, err == nil
 }

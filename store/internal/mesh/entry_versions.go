@@ -202,7 +202,7 @@ func (q EntryVersions) Read(tx *engine.ReadTx) ([]EntryVersion, error) {
 	tx.RaiseIndex(index)
 	return sqlite.SelectAs(tx.Conn, func(r *versionRow) (EntryVersion, error) {
 		author := history.Author{Accessor: r.Accessor, Address: r.Address, Node: r.Node, Datacenter: r.Datacenter}
-		v := EntryVersion{Version: r.Version, Index: r.ChangeIndex, Deleted: r.Entry == "", Author: author.SeenBy(tx.Permit)}
+		v := EntryVersion{Version: r.Version, Index: r.ChangeIndex, Deleted: r.Entry == "", Author: history.VisibleAuthor(tx.Permit, author)}
 		if r.At != 0 {
 			v.Time = time.UnixMilli(r.At).UTC()
 		}
