@@ -196,19 +196,3 @@ func (s *api) aclReplication(w http.ResponseWriter, r *request) error {
 	}
 	return writeJSON(w, r, &status)
 }
-
-func (s *api) replication(w http.ResponseWriter, r *request) error {
-	report, err := s.agent.Replication(r.Context(), r.token)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, r, &report)
-}
-
-func (s *api) acceptDeletions(w http.ResponseWriter, r *request) error {
-	deleted, err := s.agent.AcceptDeletions(r.Context(), r.token)
-	if err != nil {
-		return err
-	}
-	return writeJSON(w, r, struct{ Deleted int }{deleted})
-}

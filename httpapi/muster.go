@@ -147,3 +147,19 @@ func (s *api) importObject(w http.ResponseWriter, r *request) error {
 	}
 	return s.applyAndConfirm(w, r, c)
 }
+
+func (s *api) replication(w http.ResponseWriter, r *request) error {
+	report, err := s.agent.Replication(r.Context(), r.token)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, r, &report)
+}
+
+func (s *api) acceptDeletions(w http.ResponseWriter, r *request) error {
+	deleted, err := s.agent.AcceptDeletions(r.Context(), r.token)
+	if err != nil {
+		return err
+	}
+	return writeJSON(w, r, struct{ Deleted int }{deleted})
+}

@@ -17,12 +17,11 @@ import (
 	"sync"
 	"time"
 
-	"github.com/muster/muster/httpapi/internal/respond"
-
 	"github.com/muster/muster/agent"
 	"github.com/muster/muster/agent/config"
 	"github.com/muster/muster/httpapi/internal/connlimit"
 	"github.com/muster/muster/httpapi/internal/listener"
+	"github.com/muster/muster/httpapi/internal/respond"
 	"github.com/muster/muster/store"
 )
 

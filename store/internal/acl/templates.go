@@ -169,7 +169,7 @@ const (
 	roleTemplates  templateTable = "acl_role_templates"
 )
 
-// selectJSON is a subquery for the templated policies of the owner in a column. It is ” for none.
+// selectJSON is a subquery for the templated policies of the owner in a column. It is empty for none.
 func (t templateTable) selectJSON(owner string) string {
 	return `coalesce((SELECT templates FROM ` + string(t) + ` WHERE owner = ` + owner + `), '')`
 }

@@ -4,6 +4,8 @@
 package bridge
 
 import (
+	"slices"
+
 	"github.com/muster/muster/store/internal/cache"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
@@ -105,10 +107,8 @@ func requireState(tx *engine.Tx, wanted ...State) error {
 	if err != nil {
 		return err
 	}
-	for _, state := range wanted {
-		if state == State(text) {
-			return nil
-		}
+	if slices.Contains(wanted, State(text)) {
+		return nil
 	}
 	return model.Errorf(model.Conflict, "The state of the bridge is now %q", text)
 }

@@ -72,10 +72,10 @@ func serviceOf(s *model.Service) model.Service {
 	return *s
 }
 
-// doubtAgents fails the serfHealth check of each node that had an agent, since nobody has heard from that
+// failSerfHealth fails that check on each node that had an agent, as nobody has heard from the agent
 // since the snapshot. It ends no session: the leader passes the check again if the agent is among its
 // members, and otherwise removes the node.
-func (c *converter) doubtAgents(tx *engine.LocalTx) error {
+func (c *converter) failSerfHealth(tx *engine.LocalTx) error {
 	kept, err := model.ToJSON(c.kept)
 	if err != nil {
 		return err

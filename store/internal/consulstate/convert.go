@@ -5,16 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"os"
-	"path/filepath"
 	"slices"
 
-	"github.com/muster/muster/store/internal/assembly"
 	"github.com/muster/muster/store/internal/bridge"
 	"github.com/muster/muster/store/internal/catalog"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
-	"github.com/muster/muster/store/internal/sqlite"
 )
 
 // Records are applied in batches of this many, or of this many bytes.
@@ -51,35 +47,6 @@ func Survey(ctx context.Context, state *io.SectionReader, dir string) (report Re
 	})
 	return report, err
 }
-
-// withScratch runs use on an empty database, which is removed afterwards.
-func withScratch(ctx context.Context, dir string, use func(*engine.Engine) error) error {
-	scratch, err := os.MkdirTemp(dir, "conversion-*")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(scratch)
-	e, _, err := assembly.Open(ctx, unsyncedFiles{}, assembly.Options{Path: filepath.Join(scratch, "state.db")})
-	if err != nil {
-		return err
-	}
-	return errors.Join(use(e), e.Close())
-}
-
-// unsyncedFiles is for a database whose loss in a crash does not matter.
-type unsyncedFiles struct{ sqlite.OSFiles }
-
-type unsyncedFile struct{ sqlite.DiskFile }
-
-func (f unsyncedFiles) Open(path string) (sqlite.DiskFile, error) {
-	file, err := f.OSFiles.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	return unsyncedFile{file}, nil
-}
-
-func (unsyncedFile) Sync() error { return nil }
 
 // A converter is one conversion.
 type converter struct {
@@ -212,7 +179,7 @@ func (c *converter) run(ctx context.Context, state *io.SectionReader) error {
 		return err
 	}
 	return c.engine.Write(ctx, "restore", func(tx *engine.LocalTx) error {
-		return errors.Join(c.markBootstrapped(tx), c.doubtAgents(tx), c.keepBridge(tx), tx.Load(catalog.IndexMesh{}))
+		return errors.Join(c.markBootstrapped(tx), c.failSerfHealth(tx), c.keepBridge(tx), tx.Load(catalog.IndexMesh{}))
 	})
 }
 

@@ -16,6 +16,7 @@ import (
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
 	"github.com/muster/muster/store/internal/sqlite"
+	"github.com/muster/muster/store/internal/storetest"
 )
 
 // addRows gives a catalog more rows than fit in one step of a restore, in tables of each shape.
@@ -29,7 +30,7 @@ func addRows(valueBytes int) []string {
 
 func TestRestoreInStepsKeepsEveryRow(t *testing.T) {
 	s := openOnDisk(t)
-	path, err := engine.ImportArchive(t.Context(), archiveOf(t, pinOf(t, s), addRows(500<<10)...), t.TempDir())
+	path, err := storetest.ImportArchive(t.Context(), archiveOf(t, pinOf(t, s), addRows(500<<10)...), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -102,7 +103,7 @@ func TestImportRefusesWhatWouldFillTheDisk(t *testing.T) {
 		"a generated column":     {archiveOf(t, pinOf(t, s), `DROP TABLE kv_tombstones`, `CREATE TABLE kv_tombstones (key, deleted AS (1))`), model.Invalid},
 	} {
 		dir := t.TempDir()
-		_, err := engine.ImportArchive(t.Context(), c.archive, dir)
+		_, err := storetest.ImportArchive(t.Context(), c.archive, dir)
 		if left, _ := os.ReadDir(dir); model.CodeOf(err) != c.want || len(left) > 0 {
 			t.Errorf("%s: got %v, and %d files are left", name, err, len(left))
 		}
@@ -119,7 +120,7 @@ func TestSnapshotsStopWhenTheCallerHasGone(t *testing.T) {
 	gone, cancel := context.WithCancel(t.Context())
 	cancel()
 
-	if _, err := engine.ImportArchive(gone, archive, dir); !errors.Is(err, context.Canceled) || archive.Len() == 0 {
+	if _, err := storetest.ImportArchive(gone, archive, dir); !errors.Is(err, context.Canceled) || archive.Len() == 0 {
 		t.Errorf("the import returned %v, with %d bytes left to read", err, archive.Len())
 	}
 	if _, err := pin.Open(gone); !errors.Is(err, context.Canceled) {

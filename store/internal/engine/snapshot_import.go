@@ -13,16 +13,6 @@ import (
 	"github.com/muster/muster/store/internal/sqlite"
 )
 
-// ImportArchive makes a snapshot in dir from one of Muster's archives, which cannot be trusted.
-// The caller removes the file.
-func ImportArchive(ctx context.Context, upload io.Reader, dir string) (path string, err error) {
-	err = WithState(ctx, upload, dir, func(state *os.File, _ archive.SnapshotMeta) error {
-		path, err = ImportState(ctx, state.Name(), dir)
-		return err
-	})
-	return path, err
-}
-
 // WithState verifies an archive, and runs use on its state, in a file in dir that is removed afterwards.
 // An archive whose content would not fit on the disk twice is refused before it is unpacked.
 func WithState(ctx context.Context, upload io.Reader, dir string, use func(state *os.File, meta archive.SnapshotMeta) error) error {

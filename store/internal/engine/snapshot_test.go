@@ -9,7 +9,6 @@ import (
 	"testing"
 
 	"github.com/muster/muster/store/internal/archive"
-
 	"github.com/muster/muster/store/internal/assembly"
 	"github.com/muster/muster/store/internal/catalog"
 	"github.com/muster/muster/store/internal/engine"
@@ -83,7 +82,7 @@ func TestSnapshotHoldsTheCatalogAsItWasPinned(t *testing.T) {
 	setKey(t, s, "pinned")
 	pin := pinOf(t, s)
 	setKey(t, s, "later")
-	path, err := engine.ImportArchive(t.Context(), archiveOf(t, pin), t.TempDir())
+	path, err := storetest.ImportArchive(t.Context(), archiveOf(t, pin), t.TempDir())
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -116,7 +115,7 @@ func TestImportRefusesWhatWouldNotRestore(t *testing.T) {
 		"broken check":  archiveOf(t, pinOf(t, s), `PRAGMA ignore_check_constraints = ON`, `UPDATE kv SET fencing_token = 2`),
 	} {
 		dir := t.TempDir()
-		_, err := engine.ImportArchive(t.Context(), archive, dir)
+		_, err := storetest.ImportArchive(t.Context(), archive, dir)
 		if left, _ := os.ReadDir(dir); model.CodeOf(err) != model.Invalid || len(left) > 0 {
 			t.Errorf("%s: got %v, and %d files are left", name, err, len(left))
 		}

@@ -79,7 +79,7 @@ func verifyCopy(ctx context.Context, path string) error {
 		return err
 	}
 	defer f.Close()
-	damage, err := findDamage(f.conn, ctx)
+	damage, err := findDamage(ctx, f.conn)
 	if err != nil {
 		return err
 	}

@@ -7,13 +7,13 @@ import (
 	"os"
 	"time"
 
+	sqlite3 "modernc.org/sqlite/lib"
+
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/local"
 	"github.com/muster/muster/store/internal/mesh"
 	"github.com/muster/muster/store/internal/model"
 	"github.com/muster/muster/store/internal/sqlite"
-
-	sqlite3 "modernc.org/sqlite/lib"
 )
 
 // A Condition is what a database tells about the health of its agent. It passes no judgement.
@@ -74,7 +74,7 @@ func ExamineFile(ctx context.Context, path string, since time.Time) (c Condition
 	if wal, err := os.Stat(f.path + "-wal"); err == nil {
 		c.WALBytes = wal.Size()
 	}
-	c.Damage, err = findDamage(f.conn, ctx)
+	c.Damage, err = findDamage(ctx, f.conn)
 	if err != nil || len(c.Damage) > 0 {
 		return c, errors.Join(err, f.undisturbed())
 	}
@@ -87,7 +87,7 @@ func damaged(err error) bool {
 	return code == sqlite3.SQLITE_CORRUPT || code == sqlite3.SQLITE_NOTADB || errors.Is(err, sqlite.ErrNotSQLite)
 }
 
-func findDamage(c *sqlite.Conn, ctx context.Context) (damage []string, err error) {
+func findDamage(ctx context.Context, c *sqlite.Conn) (damage []string, err error) {
 	err = c.DB.SelectContext(ctx, &damage, `
 		SELECT integrity_check FROM pragma_integrity_check WHERE integrity_check != 'ok'
 		UNION ALL SELECT format('a row of %s refers to a missing row of %s', "table", parent) FROM pragma_foreign_key_check

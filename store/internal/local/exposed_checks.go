@@ -2,7 +2,6 @@ package local
 
 import (
 	"cmp"
-	"context"
 	"net"
 	"net/netip"
 	"net/url"
@@ -231,34 +230,4 @@ func (tx *changeTx) leaseCheckPorts(checks []exposedPort) error {
 func (tx *changeTx) errNoExposePort(checkID string) error {
 	return model.Errorf(model.Conflict, "Proxy.Expose.Checks: no port is left for the check %q in the range [%d, %d] of "+
 		"ports.expose_min_port and ports.expose_max_port", checkID, tx.opts.ExposePorts.Min, tx.opts.ExposePorts.Max)
-}
-
-// moveCheckLease gives an exposed check another port.
-func (s *State) moveCheckLease(ctx context.Context, c Caller, checkID string) (moved Lease, r Receipt, err error) {
-	r, err = s.changeCheck(ctx, c, "lease moved", checkID, func(tx *changeTx, _ *checkState) error {
-		e, err := sqlite.SelectOne[exposedPort](tx.Conn, selectExposedPorts+`WHERE e.check_id = ?`, checkID)
-		if err != nil {
-			return err
-		}
-		if e == nil {
-			return model.Errorf(model.NotFound, "Check %q holds no lease", checkID)
-		}
-		ports, err := tx.freePorts(tx.opts.ExposePorts, 1)
-		if err != nil {
-			return err
-		}
-		if len(ports) == 0 {
-			return tx.errNoExposePort(checkID)
-		}
-		if err := tx.dropExposedPort(e); err != nil {
-			return err
-		}
-		e.Port = ports[0]
-		moved = e.lease()
-		if err := tx.putExposedPort(e); err != nil {
-			return err
-		}
-		return tx.outdateRefusal(e.ProxyID)
-	})
-	return moved, r, err
 }

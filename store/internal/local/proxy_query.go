@@ -29,20 +29,13 @@ type localProxyRow struct {
 
 func (r *localProxyRow) proxy() (LocalProxy, error) {
 	return LocalProxy{
-		Service: r.Service, Kind: model.ServiceKind(r.Kind), Port: r.Port, DisconnectedAt: timeOf(r.DisconnectedAt),
+		Service: r.Service, Kind: model.ServiceKind(r.Kind), Port: r.Port, DisconnectedAt: model.FromMillis(r.DisconnectedAt),
 		ProxyStatus: ProxyStatus{
-			ServiceID: r.ServiceID, Connected: r.Connected, Address: r.Address, Version: r.Version, ConnectedAt: timeOf(r.ConnectedAt),
-			Accepted: r.Accepted, AcceptedAt: timeOf(r.AcceptedAt), Refusal: r.Refusal, RefusedAt: timeOf(r.RefusedAt), Refusing: r.Refusing,
+			ServiceID: r.ServiceID, Connected: r.Connected, Address: r.Address, Version: r.Version, ConnectedAt: model.FromMillis(r.ConnectedAt),
+			Accepted: r.Accepted, AcceptedAt: model.FromMillis(r.AcceptedAt), Refusal: r.Refusal, RefusedAt: model.FromMillis(r.RefusedAt), Refusing: r.Refusing,
 			Problem: cmp.Or(r.Problem, r.ExposeProblem), NotListening: r.NotListening, ExposeChecks: r.ExposeChecks,
 		},
 	}, nil
-}
-
-func timeOf(millis int64) time.Time {
-	if millis == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(millis).UTC()
 }
 
 // Proxies asks for the agent's own proxies and gateways, by ID.

@@ -113,7 +113,7 @@ func (tx *changeTx) recordProxy(s *ProxyStatus) error {
 // after returns the row with a status applied.
 func (r proxyRow) after(s *ProxyStatus, now int64) proxyRow {
 	next := r
-	next.Connected, next.ConnectedAt = s.Connected, cmp.Or(unixMillis(s.ConnectedAt), r.ConnectedAt)
+	next.Connected, next.ConnectedAt = s.Connected, cmp.Or(model.ToMillis(s.ConnectedAt), r.ConnectedAt)
 	next.Address = cmp.Or(cleanText(s.Address, maxProxyLabel), r.Address)
 	next.Version = cmp.Or(cleanText(s.Version, maxProxyLabel), r.Version)
 	if s.Connected {
@@ -122,10 +122,10 @@ func (r proxyRow) after(s *ProxyStatus, now int64) proxyRow {
 		next.DisconnectedAt = now
 	}
 	if s.Accepted != "" {
-		next.Accepted, next.AcceptedAt = cleanText(s.Accepted, maxProxyLabel), unixMillis(s.AcceptedAt)
+		next.Accepted, next.AcceptedAt = cleanText(s.Accepted, maxProxyLabel), model.ToMillis(s.AcceptedAt)
 	}
 	if s.Refusal != "" {
-		next.Refusal, next.RefusedAt = cleanText(s.Refusal, maxProxyReason), unixMillis(s.RefusedAt)
+		next.Refusal, next.RefusedAt = cleanText(s.Refusal, maxProxyReason), model.ToMillis(s.RefusedAt)
 	}
 	next.Problem = cleanText(s.Problem, maxProxyReason)
 	next.NotListening, next.NotListeningUntil = r.listeningAfter(s, next.ConnectedAt == r.ConnectedAt, now)
@@ -176,11 +176,4 @@ func cleanText(text string, limit int) string {
 		return ' '
 	}, model.Truncate(text, limit))
 	return model.Truncate(strings.TrimSpace(printable), limit) // the mark for an invalid byte is longer than the byte
-}
-
-func unixMillis(t time.Time) int64 {
-	if t.IsZero() {
-		return 0
-	}
-	return t.UnixMilli()
 }

@@ -5,7 +5,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/store/internal/cache"
-	"github.com/muster/muster/store/internal/catalog"
+	"github.com/muster/muster/store/internal/configentry"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
 	"github.com/muster/muster/store/internal/sqlite"
@@ -53,7 +53,7 @@ func isService(u *model.Upstream) bool { return cmp.Or(u.DestinationType, "servi
 
 // Topics has the one entry that counts for every proxy. The read adds the others.
 func (CentralConfig) Topics() []cache.Topic {
-	return []cache.Topic{entryTopic(proxyDefaultsKind, "global")}
+	return []cache.Topic{entryTopic(configentry.KindProxyDefaults, configentry.ProxyDefaultsName)}
 }
 
 // defaultsEntry is the part of a proxy-defaults or service-defaults entry that proxies are given.
@@ -94,17 +94,17 @@ func getDefaultsEntry(tx *engine.Reader, kind, name string) (e defaultsEntry, er
 }
 
 func (q CentralConfig) Read(tx *engine.ReadTx) (ProxyDefaults, error) {
-	global, err := getDefaultsEntry(tx.Reader, proxyDefaultsKind, "global")
+	global, err := getDefaultsEntry(tx.Reader, configentry.KindProxyDefaults, configentry.ProxyDefaultsName)
 	if err != nil {
 		return ProxyDefaults{}, err
 	}
 	// The entry counts even if it is hidden, or the index would go back when a token loses the right to it.
-	if err := dependOnEntry(tx.Reader, serviceDefaultsKind, q.Service); err != nil {
+	if err := dependOnEntry(tx.Reader, configentry.KindServiceDefaults, q.Service); err != nil {
 		return ProxyDefaults{}, err
 	}
 	var own defaultsEntry
 	if tx.May(model.ServiceResource.Read(q.Service)) {
-		own, err = getDefaultsEntry(tx.Reader, serviceDefaultsKind, q.Service)
+		own, err = getDefaultsEntry(tx.Reader, configentry.KindServiceDefaults, q.Service)
 		if err != nil {
 			return ProxyDefaults{}, err
 		}
@@ -127,7 +127,7 @@ func (q CentralConfig) Read(tx *engine.ReadTx) (ProxyDefaults, error) {
 	globalProtocol, _ := global.Config["protocol"].(string)
 	var gatewayByDefault []string
 	for _, name := range slices.Compact(names) {
-		theirs, err := getDefaultsEntry(tx.Reader, serviceDefaultsKind, name)
+		theirs, err := getDefaultsEntry(tx.Reader, configentry.KindServiceDefaults, name)
 		if err != nil {
 			return ProxyDefaults{}, err
 		}
@@ -169,96 +169,4 @@ func (e *defaultsEntry) upstream(name, protocol string) (u model.Upstream, gatew
 		}), u.Config)
 	}
 	return u, gatewayOverridden
-}
-
-// Merge returns p with the defaults in place of what it leaves unset. It modifies neither.
-func (d *ProxyDefaults) Merge(p model.Proxy) model.Proxy {
-	ownGateway := p.MeshGateway
-	p = mergeProxy(p, &d.Proxy)
-	p.Upstreams = slices.Clone(p.Upstreams)
-	for _, central := range d.Proxy.Upstreams {
-		if _, byDefault := slices.BinarySearch(d.GatewayByDefault, central.DestinationName); byDefault {
-			central.MeshGateway = cmp.Or(ownGateway, central.MeshGateway)
-		}
-		listed := false
-		for i := range p.Upstreams {
-			if u := &p.Upstreams[i]; isService(u) && u.DestinationName == central.DestinationName {
-				listed = true
-				u.Config = mergeConfig(u.Config, central.Config)
-				u.MeshGateway = cmp.Or(u.MeshGateway, central.MeshGateway, p.MeshGateway)
-			}
-		}
-		// A transparent proxy reaches services that its registration does not list.
-		if !listed && p.Mode == "transparent" {
-			p.Upstreams = append(p.Upstreams, central)
-		}
-	}
-	return p
-}
-
-func mergeCentralConfig(tx *engine.ReadTx, s *model.Service) error {
-	if s.Kind == "" {
-		return nil
-	}
-	defaults, err := CentralConfigFor(s).Read(tx)
-	if err != nil {
-		return err
-	}
-	s.Proxy = defaults.Merge(s.Proxy)
-	return nil
-}
-
-// keepUntrackedIndex gives a merged answer the index that the first release gives it, which counts the
-// defaults even if the answer holds no proxy. Otherwise an upgrade would make that index go back.
-func keepUntrackedIndex(tx *engine.Reader) error {
-	if err := dependOnUntrackedWrites(tx, proxyDefaultsKind); err != nil {
-		return err
-	}
-	return dependOnUntrackedWrites(tx, serviceDefaultsKind)
-}
-
-// MergedInstances is [catalog.Instances] with the [CentralConfig] of each proxy merged into it.
-type MergedInstances struct{ Of catalog.Instances }
-
-var _ = engine.DefineQuery[MergedInstances]("merged-instances")
-
-func (q MergedInstances) Topics() []cache.Topic { return q.Of.Topics() }
-
-func (q MergedInstances) Read(tx *engine.ReadTx) ([]model.Instance, error) {
-	if err := keepUntrackedIndex(tx.Reader); err != nil {
-		return nil, err
-	}
-	instances, err := q.Of.Read(tx)
-	if err != nil {
-		return nil, err
-	}
-	for i := range instances {
-		if err := mergeCentralConfig(tx, &instances[i].Service); err != nil {
-			return nil, err
-		}
-	}
-	return instances, nil
-}
-
-// MergedNodeDetail is [catalog.NodeDetail] with the [CentralConfig] of each proxy merged into it.
-type MergedNodeDetail struct{ Of catalog.NodeDetail }
-
-var _ = engine.DefineQuery[MergedNodeDetail]("merged-node")
-
-func (q MergedNodeDetail) Topics() []cache.Topic { return q.Of.Topics() }
-
-func (q MergedNodeDetail) Read(tx *engine.ReadTx) (*catalog.NodeServices, error) {
-	if err := keepUntrackedIndex(tx.Reader); err != nil {
-		return nil, err
-	}
-	node, err := q.Of.Read(tx)
-	if err != nil || node == nil {
-		return nil, err
-	}
-	for i := range node.Services {
-		if err := mergeCentralConfig(tx, &node.Services[i]); err != nil {
-			return nil, err
-		}
-	}
-	return node, nil
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/muster/muster/store/internal/cache"
 	"github.com/muster/muster/store/internal/catalog"
+	"github.com/muster/muster/store/internal/configentry"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/mesh"
 	"github.com/muster/muster/store/internal/model"
@@ -189,9 +190,9 @@ func TestUnparsedConfigEntriesAreNotAdmitted(t *testing.T) {
 	for _, e := range []mesh.ConfigEntry{
 		{},
 		{Kind: "api-gateway", Name: "a"},
-		{Kind: mesh.ServiceDefaultsKind, Name: "a", Settings: []byte(`{"protocol":"http"}`)},
-		{Kind: mesh.IntentionsKind, Name: "a", Sources: []mesh.IntentionSource{{Name: "b", Action: "maybe"}}},
-		{Kind: mesh.IntentionsKind, Name: "a", Sources: []mesh.IntentionSource{{Name: "b", Action: mesh.Allow, LegacyID: "x"}}},
+		{Kind: configentry.KindServiceDefaults, Name: "a", Settings: []byte(`{"protocol":"http"}`)},
+		{Kind: configentry.KindIntentions, Name: "a", Sources: []mesh.IntentionSource{{Name: "b", Action: "maybe"}}},
+		{Kind: configentry.KindIntentions, Name: "a", Sources: []mesh.IntentionSource{{Name: "b", Action: mesh.Allow, LegacyID: "x"}}},
 	} {
 		if _, err := m.try(model.Unrestricted, mesh.PutConfigEntry{Entry: e}); model.CodeOf(err) != model.Invalid {
 			t.Errorf("%+v: %v", e, err)
@@ -208,7 +209,7 @@ func TestConfigEntryCASAndIndex(t *testing.T) {
 		return c
 	}
 	deleteAt := func(index uint64) engine.Command {
-		return mesh.DeleteConfigEntry{mesh.ServiceDefaultsKind, "web", &index}
+		return mesh.DeleteConfigEntry{configentry.KindServiceDefaults, "web", &index}
 	}
 	for i, step := range []struct {
 		command engine.Command
@@ -224,10 +225,10 @@ func TestConfigEntryCASAndIndex(t *testing.T) {
 		{m.put(`{"Kind":"mesh"}`), true, 3},
 		{deleteAt(2), false, 3},
 		{deleteAt(3), true, 5},
-		{mesh.DeleteConfigEntry{Kind: mesh.ServiceDefaultsKind, Name: "web"}, true, 5},
+		{mesh.DeleteConfigEntry{Kind: configentry.KindServiceDefaults, Name: "web"}, true, 5},
 	} {
 		done := m.must(step.command)
-		if index := m.ask(mesh.ConfigEntries{Kind: mesh.ServiceDefaultsKind}).Index; done != step.done || index != step.index {
+		if index := m.ask(mesh.ConfigEntries{Kind: configentry.KindServiceDefaults}).Index; done != step.done || index != step.index {
 			t.Fatalf("step %d: %v at index %d, want %v at %d", i, done, index, step.done, step.index)
 		}
 	}
@@ -258,13 +259,13 @@ func TestConfigEntryRights(t *testing.T) {
 			t.Errorf("delete %s without rights: %v", document, err)
 		}
 	}
-	for kind, want := range map[string]int{mesh.ProxyDefaultsKind: 1, mesh.ServiceDefaultsKind: 0, mesh.IntentionsKind: 1, "ingress-gateway": 0} {
+	for kind, want := range map[string]int{configentry.KindProxyDefaults: 1, configentry.KindServiceDefaults: 0, configentry.KindIntentions: 1, "ingress-gateway": 0} {
 		got, err := engine.Get(t.Context(), m.Engine, onlyRights{model.IntentionResource.Read("web")}, mesh.ConfigEntries{Kind: kind})
 		if len(got) != want || err != nil {
 			t.Errorf("%s: %d visible, want %d (%v)", kind, len(got), want, err)
 		}
 	}
-	if _, err := m.Read(t.Context(), onlyRights{}, mesh.ConfigEntries{mesh.ServiceDefaultsKind, "db"}); model.CodeOf(err) != model.Denied {
+	if _, err := m.Read(t.Context(), onlyRights{}, mesh.ConfigEntries{configentry.KindServiceDefaults, "db"}); model.CodeOf(err) != model.Denied {
 		t.Errorf("read without rights: %v", err)
 	}
 }
@@ -331,7 +332,7 @@ func TestCentralConfigIsMergedBelowTheRegistration(t *testing.T) {
 	}})
 	query := mesh.MergedInstances{catalog.Instances{Service: "api", Mesh: true}}
 	first := m.ask(query)
-	m.must(mesh.DeleteConfigEntry{Kind: mesh.ServiceDefaultsKind, Name: "api"})
+	m.must(mesh.DeleteConfigEntry{Kind: configentry.KindServiceDefaults, Name: "api"})
 	second := m.ask(query)
 	protocol := func(a *cache.Answer) any { return a.Value.([]model.Instance)[0].Service.Proxy.Config["protocol"] }
 	if protocol(first) != "grpc" || protocol(second) != "tcp" || second.Index <= first.Index {

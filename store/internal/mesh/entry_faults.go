@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"github.com/muster/muster/store/internal/chain"
+	"github.com/muster/muster/store/internal/configentry"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
 	"github.com/muster/muster/store/internal/sqlite"
@@ -76,7 +77,7 @@ func faultsWithinEntries(db *sqlite.Conn) (faults []EntryFault, err error) {
 
 // recheck returns why a stored entry could not be written today.
 func (e *ConfigEntry) recheck() error {
-	if e.Kind == intentionsKind {
+	if e.Kind == configentry.KindIntentions {
 		// They can be written one by one, and so be more than an entry has room for.
 		for _, s := range e.Sources {
 			if err := (PutIntention{Destination: e.Name, Source: s}).validate(); err != nil {

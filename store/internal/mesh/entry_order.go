@@ -18,7 +18,7 @@ type EntryStep struct {
 }
 
 // kindOrder has each kind after those that it depends on. Any other comes last.
-var kindOrder = []string{meshKind, proxyDefaultsKind, serviceDefaultsKind, configentry.KindResolver, configentry.KindSplitter, configentry.KindRouter}
+var kindOrder = []string{configentry.KindMesh, configentry.KindProxyDefaults, configentry.KindServiceDefaults, configentry.KindResolver, configentry.KindSplitter, configentry.KindRouter}
 
 func rankOfKind(kind string) int {
 	if i := slices.Index(kindOrder, kind); i >= 0 {

@@ -41,7 +41,7 @@ func checkChange(tx *engine.Tx, key entryKey, e *ConfigEntry) (err error) {
 		return nil
 	}
 	c := change{entryKey: key, stored: newEntrySet(tx.Conn)}
-	if key.Kind == intentionsKind {
+	if key.Kind == configentry.KindIntentions {
 		err = c.checkIntentions(e)
 	} else {
 		err = c.checkSettings(e)
@@ -99,7 +99,7 @@ func (c *change) checkPermissive() error {
 	if !isPermissive(c.proposed) || isPermissive(c.stored.get(c.Kind, c.Name)) {
 		return nil
 	}
-	if m, ok := c.stored.get(meshKind, configentry.MeshName).(*configentry.Mesh); ok && m.AllowEnablingPermissiveMutualTLS {
+	if m, ok := c.stored.get(configentry.KindMesh, configentry.MeshName).(*configentry.Mesh); ok && m.AllowEnablingPermissiveMutualTLS {
 		return nil
 	}
 	return model.Errorf(model.Rejected, "cannot set MutualTLSMode=permissive because AllowEnablingPermissiveMutualTLS=false in the mesh config entry")
@@ -119,11 +119,11 @@ func isPermissive(e configentry.Entry) bool {
 func (c *change) scope() (scope, error) {
 	before, after, db := chain.Source(c.stored.get), chain.Source(c.after), c.stored.conn
 	switch c.Kind {
-	case proxyDefaultsKind:
+	case configentry.KindProxyDefaults:
 		if before.DefaultProtocol() != after.DefaultProtocol() {
 			return wholeScope(db)
 		}
-	case serviceDefaultsKind:
+	case configentry.KindServiceDefaults:
 		if before.Protocol(c.Name) != after.Protocol(c.Name) || before.IsExternal(c.Name) != after.IsExternal(c.Name) {
 			return scopeAround(db, c.Name)
 		}

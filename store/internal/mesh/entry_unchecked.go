@@ -1,6 +1,7 @@
 package mesh
 
 import (
+	"github.com/muster/muster/store/internal/configentry"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/meshindex"
 	"github.com/muster/muster/store/internal/sqlite"
@@ -35,7 +36,7 @@ func FreeIntentionIDs(tx *engine.Tx, e *ConfigEntry) error {
 		if holder == nil {
 			continue
 		}
-		if err := touchEntry(tx, intentionsKind, *holder); err != nil {
+		if err := touchEntry(tx, configentry.KindIntentions, *holder); err != nil {
 			return err
 		}
 		if err := tx.Exec(`UPDATE intentions SET legacy_id = NULL WHERE legacy_id = ?`, s.LegacyID); err != nil {

@@ -202,9 +202,9 @@ func (q EntryVersions) Read(tx *engine.ReadTx) ([]EntryVersion, error) {
 	tx.RaiseIndex(index)
 	return sqlite.SelectAs(tx.Conn, func(r *versionRow) (EntryVersion, error) {
 		author := history.Author{Accessor: r.Accessor, Address: r.Address, Node: r.Node, Datacenter: r.Datacenter}
-		v := EntryVersion{Version: r.Version, Index: r.ChangeIndex, Deleted: r.Entry == "", Author: history.VisibleAuthor(tx.Permit, author)}
-		if r.At != 0 {
-			v.Time = time.UnixMilli(r.At).UTC()
+		v := EntryVersion{
+			Version: r.Version, Index: r.ChangeIndex, Time: model.FromMillis(r.At), Deleted: r.Entry == "",
+			Author: history.VisibleAuthor(tx.Permit, author),
 		}
 		if !v.Deleted {
 			v.Entry = jsontext.Value(r.Entry)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster/muster/store/internal/cache"
 	"github.com/muster/muster/store/internal/catalog"
+	"github.com/muster/muster/store/internal/configentry"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/meshindex"
 	"github.com/muster/muster/store/internal/model"
@@ -103,14 +104,14 @@ func expandWildcards(tx *engine.Reader, kind *meshindex.GatewayKind, wildcards [
 }
 
 func protocolsOf(tx *engine.Reader, services []meshindex.Service) ([]string, error) {
-	global, err := getDefaultsEntry(tx, proxyDefaultsKind, "global")
+	global, err := getDefaultsEntry(tx, configentry.KindProxyDefaults, configentry.ProxyDefaultsName)
 	if err != nil {
 		return nil, err
 	}
 	globalProtocol, _ := global.Config["protocol"].(string)
 	protocols := make([]string, len(services))
 	for i, service := range services {
-		own, err := getDefaultsEntry(tx, serviceDefaultsKind, service.Name)
+		own, err := getDefaultsEntry(tx, configentry.KindServiceDefaults, service.Name)
 		if err != nil {
 			return nil, err
 		}

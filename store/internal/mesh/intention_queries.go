@@ -9,6 +9,7 @@ import (
 	"github.com/google/uuid"
 
 	"github.com/muster/muster/store/internal/cache"
+	"github.com/muster/muster/store/internal/configentry"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
 	"github.com/muster/muster/store/internal/sqlite"
@@ -17,13 +18,13 @@ import (
 // defaultNamespace is the only one.
 const defaultNamespace = "default"
 
-var anyIntention = writesOfKind.Named(intentionsKind)
+var anyIntention = writesOfKind.Named(configentry.KindIntentions)
 
 // intentionsTo returns the intentions of a destination and of the wildcard that meet a condition.
 // In that, ?1 is the destination.
 func intentionsTo(tx *engine.Reader, destination, where string, args ...any) ([]Intention, error) {
 	for _, name := range []string{destination, AnyService} {
-		if err := dependOnEntry(tx, intentionsKind, name); err != nil {
+		if err := dependOnEntry(tx, configentry.KindIntentions, name); err != nil {
 			return nil, err
 		}
 	}
@@ -123,7 +124,7 @@ func (q GetIntention) Topics() []cache.Topic {
 	if q.ID != "" {
 		return []cache.Topic{anyIntention}
 	}
-	return []cache.Topic{entryTopic(intentionsKind, q.Destination)}
+	return []cache.Topic{entryTopic(configentry.KindIntentions, q.Destination)}
 }
 
 func (q GetIntention) find(tx *engine.Reader) ([]Intention, error) {
@@ -133,7 +134,7 @@ func (q GetIntention) find(tx *engine.Reader) ([]Intention, error) {
 		}
 		return findIntentions(tx, `legacy_id = ?`, q.ID)
 	}
-	if err := dependOnEntry(tx, intentionsKind, q.Destination); err != nil {
+	if err := dependOnEntry(tx, configentry.KindIntentions, q.Destination); err != nil {
 		return nil, err
 	}
 	return findIntentions(tx, `source = ? AND destination = ?`, q.Source, q.Destination)
@@ -164,7 +165,7 @@ func (q MatchIntentions) Topics() []cache.Topic {
 	if q.AsSource {
 		return []cache.Topic{anyIntention}
 	}
-	return []cache.Topic{entryTopic(intentionsKind, AnyService)}
+	return []cache.Topic{entryTopic(configentry.KindIntentions, AnyService)}
 }
 
 func (q MatchIntentions) match(tx *engine.Reader, service string) ([]Intention, error) {
@@ -197,7 +198,7 @@ type DecideConnection struct{ Source, Destination string }
 var _ = engine.DefineQuery[DecideConnection]("intention-decide")
 
 func (q DecideConnection) Topics() []cache.Topic {
-	return []cache.Topic{entryTopic(intentionsKind, q.Destination)}
+	return []cache.Topic{entryTopic(configentry.KindIntentions, q.Destination)}
 }
 
 func (q DecideConnection) Read(tx *engine.ReadTx) (*Intention, error) {

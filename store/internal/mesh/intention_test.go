@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/muster/muster/store/internal/configentry"
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/mesh"
 	"github.com/muster/muster/store/internal/model"
@@ -53,7 +54,7 @@ func TestTheMostExactIntentionDecides(t *testing.T) {
 func TestIntentionsAndTheirEntryAreOneThing(t *testing.T) {
 	const document = `{"Kind":"service-intentions","Name":"db","Meta":{"team":"a"},"Sources":[{"Name":"*","Action":"deny"},{"Name":"web","Action":"allow"}]}`
 	m := openMeshStore(t, document)
-	entries := mesh.ConfigEntries{Kind: mesh.IntentionsKind}
+	entries := mesh.ConfigEntries{Kind: configentry.KindIntentions}
 	index := m.ask(entries).Index
 	m.must(m.put(document))
 	m.must(intend("web", "db", mesh.Allow))
@@ -71,7 +72,7 @@ func TestIntentionsAndTheirEntryAreOneThing(t *testing.T) {
 		t.Errorf("an entry without sources is left: %+v", left)
 	}
 	m.must(m.put(document))
-	m.must(mesh.DeleteConfigEntry{Kind: mesh.IntentionsKind, Name: "db"})
+	m.must(mesh.DeleteConfigEntry{Kind: configentry.KindIntentions, Name: "db"})
 	if left := m.ask(mesh.Intentions{}).Value.([]mesh.Intention); len(left) != 0 {
 		t.Errorf("intentions outlived their entry: %+v", left)
 	}

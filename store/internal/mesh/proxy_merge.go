@@ -50,3 +50,28 @@ func mergeProxy(p model.Proxy, base *model.Proxy) model.Proxy {
 	p.TransparentProxy = cmp.Or(p.TransparentProxy, base.TransparentProxy)
 	return p
 }
+
+// Merge returns p with the defaults in place of what it leaves unset. It modifies neither.
+func (d *ProxyDefaults) Merge(p model.Proxy) model.Proxy {
+	ownGateway := p.MeshGateway
+	p = mergeProxy(p, &d.Proxy)
+	p.Upstreams = slices.Clone(p.Upstreams)
+	for _, central := range d.Proxy.Upstreams {
+		if _, byDefault := slices.BinarySearch(d.GatewayByDefault, central.DestinationName); byDefault {
+			central.MeshGateway = cmp.Or(ownGateway, central.MeshGateway)
+		}
+		listed := false
+		for i := range p.Upstreams {
+			if u := &p.Upstreams[i]; isService(u) && u.DestinationName == central.DestinationName {
+				listed = true
+				u.Config = mergeConfig(u.Config, central.Config)
+				u.MeshGateway = cmp.Or(u.MeshGateway, central.MeshGateway, p.MeshGateway)
+			}
+		}
+		// A transparent proxy reaches services that its registration does not list.
+		if !listed && p.Mode == "transparent" {
+			p.Upstreams = append(p.Upstreams, central)
+		}
+	}
+	return p
+}

@@ -53,7 +53,7 @@ func ChangeEntry(tx *engine.Tx, kind, name string, write func() error) error {
 	if err != nil {
 		return err
 	}
-	switch gateways := GatewayKindNamed(kind); {
+	switch gateways := gatewayKindNamed(kind); {
 	case !started:
 		return write()
 	case kind == intentionsKind:

@@ -45,8 +45,8 @@ func newGatewayKind(name model.ServiceKind, gatewaysOf *cache.Kind) *GatewayKind
 	}
 }
 
-// GatewayKindNamed returns nil for any other kind of config entry.
-func GatewayKindNamed(name string) *GatewayKind {
+// gatewayKindNamed returns nil for any other kind of config entry.
+func gatewayKindNamed(name string) *GatewayKind {
 	for _, kind := range GatewayKinds {
 		if string(kind.Name) == name {
 			return kind

@@ -85,7 +85,7 @@ func TestBeforeTheIndexEverySnapshotHasTheFirstReleasesSchema(t *testing.T) {
 	}
 
 	packed, released := unpackRelease(s)
-	imported, err := engine.ImportArchive(t.Context(), bytes.NewReader(packed), t.TempDir())
+	imported, err := storetest.ImportArchive(t.Context(), bytes.NewReader(packed), t.TempDir())
 	s.Check(err)
 	// Raft sends both to the followers: the one that it takes, and the one that an operator restores.
 	for _, path := range []string{snapshotOf(s), imported} {

@@ -42,3 +42,19 @@ func CeilMillis(d Duration) int64 {
 	const almostOne = time.Millisecond - 1
 	return (min(time.Duration(d), math.MaxInt64-almostOne) + almostOne).Milliseconds()
 }
+
+// ToMillis returns a time as a column holds it: in Unix milliseconds, with 0 for the zero time.
+func ToMillis(t time.Time) int64 {
+	if t.IsZero() {
+		return 0
+	}
+	return t.UnixMilli()
+}
+
+// FromMillis is the reverse of [ToMillis].
+func FromMillis(millis int64) time.Time {
+	if millis == 0 {
+		return time.Time{}
+	}
+	return time.UnixMilli(millis).UTC()
+}

@@ -6,6 +6,7 @@ import (
 
 	"github.com/muster/muster/store/internal/cache"
 	"github.com/muster/muster/store/internal/engine"
+	"github.com/muster/muster/store/internal/model"
 	"github.com/muster/muster/store/internal/sqlite"
 )
 
@@ -31,7 +32,7 @@ func SaveStatus(ctx context.Context, e *engine.Engine, s Status) error {
 			return tx.Exec(`DELETE FROM replication_status`)
 		}
 		return tx.Exec(`REPLACE INTO replication_status VALUES (1, ?, ?, ?, ?, ?, ?, ?)`,
-			s.Primary, s.Index, millis(s.LastSuccess), millis(s.BehindSince), millis(s.LastError), s.LastErrorMessage, s.Failing)
+			s.Primary, s.Index, model.ToMillis(s.LastSuccess), model.ToMillis(s.BehindSince), model.ToMillis(s.LastError), s.LastErrorMessage, s.Failing)
 	})
 }
 
@@ -50,21 +51,7 @@ func (SavedStatus) Read(tx *engine.ReadTx) (Status, error) {
 		Failing                            bool
 	}](tx.Conn, `SELECT primary_datacenter, failure, primary_index, succeeded_at, behind_since, failed_at, failing FROM replication_status`)
 	return Status{
-		Primary: row.PrimaryDatacenter, Index: row.PrimaryIndex, LastSuccess: timeOf(row.SucceededAt), BehindSince: timeOf(row.BehindSince),
-		LastError: timeOf(row.FailedAt), LastErrorMessage: row.Failure, Failing: row.Failing,
+		Primary: row.PrimaryDatacenter, Index: row.PrimaryIndex, LastSuccess: model.FromMillis(row.SucceededAt), BehindSince: model.FromMillis(row.BehindSince),
+		LastError: model.FromMillis(row.FailedAt), LastErrorMessage: row.Failure, Failing: row.Failing,
 	}, err
-}
-
-func timeOf(millis int64) time.Time {
-	if millis == 0 {
-		return time.Time{}
-	}
-	return time.UnixMilli(millis).UTC()
-}
-
-func millis(t time.Time) int64 {
-	if t.IsZero() {
-		return 0
-	}
-	return t.UnixMilli()
 }

@@ -3,13 +3,17 @@ package storetest
 import (
 	"context"
 	"fmt"
+	"io"
+	"os"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/hashicorp/raft"
 
+	"github.com/muster/muster/store/internal/archive"
 	"github.com/muster/muster/store/internal/catalog"
+	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
 	"github.com/muster/muster/store/internal/raftlog"
 	"github.com/muster/muster/store/internal/sqlite"
@@ -78,4 +82,14 @@ func ProxyOnShared(p model.Proxy) catalog.Register {
 
 func SetAndRead(key string, read catalog.TxnOp, times int) catalog.Txn {
 	return catalog.Txn{Ops: append([]catalog.TxnOp{{KV: &catalog.KVOp{Verb: catalog.VerbSet, Key: key}}}, slices.Repeat([]catalog.TxnOp{read}, times)...)}
+}
+
+// ImportArchive makes a snapshot in dir from one of Muster's archives, which cannot be trusted.
+// The caller removes the file.
+func ImportArchive(ctx context.Context, upload io.Reader, dir string) (path string, err error) {
+	err = engine.WithState(ctx, upload, dir, func(state *os.File, _ archive.SnapshotMeta) error {
+		path, err = engine.ImportState(ctx, state.Name(), dir)
+		return err
+	})
+	return path, err
 }
