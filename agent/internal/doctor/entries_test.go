@@ -10,7 +10,7 @@ func TestBrokenEntriesAreNamedWithTheirServices(t *testing.T) {
 	var f Facts
 	err := json.Unmarshal([]byte(`[
 		{"Kind": "service-resolver", "Name": "a\u001b", "Cause": "a loop", "Services": ["a", "b", "c", "d", "e", "f", "g"]},
-		{"Kind": "service-router", "Name": "web", "Cause": "Routes[0] is wrong"}]`), &f.Condition.EntryFaults)
+		{"Kind": "service-router", "Name": "web", "Cause": "Routes[0] is wrong"}]`), &f.EntryFaults)
 	if err != nil {
 		t.Fatal(err)
 	}
