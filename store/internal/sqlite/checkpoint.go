@@ -18,6 +18,9 @@ const (
 	// checkpointFrames is the length at which the log is checkpointed and starts over, as in SQLite.
 	checkpointFrames = 1000
 	WALBytes         = checkpointFrames * (PageBytes + 24)
+	// A checkpoint first syncs the log. If no commit has done so, as on a server, that would hold
+	// the writer up for twice as long as the checkpoint itself. So the disk is given this many at a time.
+	writebackFrames = 128
 
 	// In a large database that checkpoint makes its commit wait for tens of milliseconds, so an idle
 	// writer gets ahead of it. In a small database the frames repeat a few pages, and more
@@ -46,6 +49,9 @@ func (w *wal) checkpointIfFull(c *Conn) {
 	}
 	// Counting the frames costs a tenth of a small commit, so it waits until there can be enough.
 	written, err := c.takePagesWritten()
+	if (w.maxFrames+written)/writebackFrames > w.maxFrames/writebackFrames {
+		w.file.StartWriteback()
+	}
 	w.maxFrames += written
 	if err == nil && w.maxFrames < checkpointFrames {
 		return

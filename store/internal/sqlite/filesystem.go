@@ -27,6 +27,8 @@ type DiskFile interface {
 	io.Closer
 	Stat() (fs.FileInfo, error)
 	Sync() error
+	// StartWriteback may leave less for the next Sync to do. It does not wait, and promises nothing.
+	StartWriteback()
 }
 
 // OSFiles is the operating system's [FileSystem].
@@ -46,7 +48,8 @@ func (OSFiles) SyncDirectory(path string) error { return SyncDirectory(path) }
 
 type osFile struct{ *os.File }
 
-func (f osFile) Sync() error { return syncData(f.File) }
+func (f osFile) Sync() error     { return syncData(f.File) }
+func (f osFile) StartWriteback() { startWriteback(f.File) }
 
 // SyncDirectory does nothing where that cannot be done: on Windows, on file systems that refuse
 // it, and in a directory that the agent may enter but not read.

@@ -9,5 +9,7 @@ import (
 
 func syncData(f *os.File) error { return f.Sync() }
 
+func startWriteback(*os.File) {}
+
 // stillAtPath leaves it to os.Stat.
 func stillAtPath(string, fs.FileInfo) bool { return false }

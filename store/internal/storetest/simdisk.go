@@ -98,6 +98,9 @@ func (h simHandle) WriteAt(data []byte, offset int64) (n int, err error) {
 	return n, err
 }
 
+// StartWriteback does nothing, as a power cut may keep any unsynced write already.
+func (simHandle) StartWriteback() {}
+
 func (h simHandle) Sync() error { return h.disk.sync(h.Name(), false) }
 
 func (d *SimDisk) file(path string) *simFile {

@@ -3,6 +3,7 @@ package consensus
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"sync"
 
@@ -65,6 +66,8 @@ func (t *Term) Commit(ctx context.Context, command store.Message, request string
 // proposeQueued runs until the queue is empty. Once Raft is closed, every entry fails at once.
 func (t *Term) proposeQueued() {
 	for {
+		// Requests that are about to queue get their turn first, and so share this entry.
+		runtime.Gosched()
 		entry := t.proposals.queue.take()
 		if len(entry) == 0 {
 			return
