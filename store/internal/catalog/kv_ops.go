@@ -143,32 +143,6 @@ func (op *KVOp) write(tx *engine.Tx) (*KVEntry, error) {
 
 var errMissingSession = model.Errorf(model.Rejected, "missing session")
 
-// mayLock returns the session's ID as it is stored, if it holds the key or can take it.
-func mayLock(tx *engine.Reader, key, session string) (id string, err error) {
-	if session == "" {
-		return "", errMissingSession
-	}
-	state, err := sqlite.SelectOne[struct {
-		ID, Holder string
-		Delayed    bool
-	}](tx.Conn, `
-		SELECT id, coalesce((SELECT session_id FROM kv WHERE key = ?1), '') AS holder,
-			EXISTS (SELECT 1 FROM lock_delays WHERE key = ?1) AS delayed
-		FROM sessions WHERE id = ?2`, key, session)
-	switch {
-	case err != nil:
-		return "", err
-	case state == nil:
-		return "", model.Errorf(model.Rejected, "invalid session %q", session)
-	case state.Holder == state.ID:
-	case state.Holder != "":
-		return "", unmet("failed to lock key %q, lock is already held", key)
-	case state.Delayed:
-		return "", unmet("failed to lock key %q due to lock delay", key)
-	}
-	return state.ID, nil
-}
-
 func (op KVOp) lockKey() string {
 	if op.Verb != VerbLock {
 		return ""
@@ -176,19 +150,38 @@ func (op KVOp) lockKey() string {
 	return op.Key
 }
 
-// isLockedOut leaves any other failure for the log to find.
-func (op KVOp) isLockedOut(tx *engine.Reader) bool {
-	_, err := mayLock(tx, op.Key, op.Session)
-	_, lockedOut := errors.AsType[unmetError](err)
-	return lockedOut
+// isLockedOut reports whether another session holds the key, and the caller's is valid. That is asked
+// second: a session never comes back, so one that is valid then was so when the key was read.
+func (op KVOp) isLockedOut(a engine.Admission) (bool, error) {
+	e, err := engine.Ask(a, GetKey{Key: op.Key})
+	if err != nil || e == nil || e.Session == "" || op.Session == "" || strings.EqualFold(e.Session, op.Session) {
+		return false, err
+	}
+	sessions, err := engine.Ask(a, Sessions{ID: op.Session})
+	return len(sessions) > 0, err
 }
 
 func acquireLock(tx *engine.Tx, e *KVEntry, session string) error {
-	id, err := mayLock(tx.Reader, e.Key, session)
-	if err != nil || e.Session == id {
-		return err
+	if session == "" {
+		return errMissingSession
 	}
-	e.Session, e.FencingToken = id, tx.NextIndex()
+	state, err := sqlite.SelectOne[struct {
+		ID      string
+		Delayed bool
+	}](tx.Conn, `SELECT id, EXISTS (SELECT 1 FROM lock_delays WHERE key = ?) AS delayed FROM sessions WHERE id = ?`, e.Key, session)
+	switch {
+	case err != nil:
+		return err
+	case state == nil:
+		return model.Errorf(model.Rejected, "invalid session %q", session)
+	case e.Session == state.ID:
+		return nil
+	case e.Session != "":
+		return unmet("failed to lock key %q, lock is already held", e.Key)
+	case state.Delayed:
+		return unmet("failed to lock key %q due to lock delay", e.Key)
+	}
+	e.Session, e.FencingToken = state.ID, tx.NextIndex()
 	e.LockIndex++
 	return changedHolder(tx, model.EventLock, e.Key, e.Session)
 }

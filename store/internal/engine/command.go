@@ -39,6 +39,7 @@ type commandType struct {
 	apply        func(Command, *Tx) (any, error)
 	decode       func([]byte) (Command, error)
 	decodeResult func([]byte) (any, error)
+	zeroResult   any
 
 	needs     func(Command) Feature
 	validate  func(Command) error
@@ -46,7 +47,7 @@ type commandType struct {
 	unchanged func(Command, *Reader) (any, error)
 	redact    func(any, model.Permit) any
 	subject   func(Command) string
-	lost      func(Command, *Reader) bool
+	lost      func(Command, Admission) (bool, error)
 }
 
 var (
@@ -69,6 +70,7 @@ func DefineCommand[C CommandOf[R], R any](tag, cause string) CommandDefinition[C
 		apply:        func(c Command, tx *Tx) (any, error) { return c.(C).Apply(tx) },
 		decode:       func(data []byte) (Command, error) { return decodeStrictly[C](data) },
 		decodeResult: func(data []byte) (any, error) { return decode[R](data) },
+		zeroResult:   *new(R),
 
 		needs:     func(Command) Feature { return "" },
 		validate:  func(Command) error { return nil },

@@ -11,9 +11,9 @@ import (
 // names that thing, or is empty for a command that competes for none. lost reports whether, with the rows
 // as they are, the command would change nothing and have the zero result. The leader answers such a
 // command as a read, so a crowd of contenders costs the log one entry.
-func (d CommandDefinition[C, R]) ContendedBy(subject func(C) string, lost func(C, *Reader) bool) CommandDefinition[C, R] {
+func (d CommandDefinition[C, R]) ContendedBy(subject func(C) string, lost func(C, Admission) (bool, error)) CommandDefinition[C, R] {
 	d.t.subject = func(c Command) string { return subject(c.(C)) }
-	d.t.lost = func(c Command, tx *Reader) bool { return lost(c.(C), tx) }
+	d.t.lost = func(c Command, a Admission) (bool, error) { return lost(c.(C), a) }
 	return d
 }
 
@@ -26,10 +26,10 @@ func (c *contests) enter(ctx context.Context, subject string) (leave func(), err
 	done := make(chan struct{})
 	first, taken := c.bySubject.LoadOrStore(subject, done)
 	if !taken {
-		return func() {
+		return sync.OnceFunc(func() {
 			c.bySubject.Delete(subject)
 			close(done)
-		}, nil
+		}), nil
 	}
 	select {
 	case <-first.(chan struct{}):
@@ -46,22 +46,24 @@ func (c *contests) enter(ctx context.Context, subject string) (leave func(), err
 //  1. The first attempt is held up on its way, and the caller's agent sends a second.
 //  2. The second finds the lock held, and the caller is told that it has lost.
 //  3. The lock is released. The first attempt arrives, and would take it for a caller who does not know.
-func (e *Engine) commitUnlessLost(ctx context.Context, c Command, commit func() (any, error)) (result any, lost bool, err error) {
+func (e *Engine) commitUnlessLost(ctx context.Context, p model.Permit, c Command, assumed []assumption, log *Log) (any, error) {
 	t := typeOf(c)
 	leave, err := e.contests.enter(ctx, t.subject(c))
 	if err != nil {
-		return nil, false, err
+		return nil, err
 	}
 	defer leave()
-	err = e.View(ctx, model.Unrestricted, func(tx *ReadTx) (err error) {
-		if lost = t.lost(c, tx.Reader); lost {
-			result, err = t.unchanged(c, tx.Reader)
-		}
-		return err
-	})
-	if err != nil || lost {
-		return result, lost, err
+	lost, err := t.lost(c, Admission{ctx, e})
+	if err != nil {
+		return nil, err
 	}
-	result, err = commit()
-	return result, false, err
+	if !lost {
+		return e.commit(ctx, p, c, assumed, log)
+	}
+	leave()
+	// Another leader may have seen a release.
+	if err := log.Verify(ctx); err != nil {
+		return nil, err
+	}
+	return t.zeroResult, nil
 }

@@ -19,7 +19,7 @@ func logWithSessions(t *testing.T, count int) *storetest.Log {
 	l.FirstAttempts = true
 	l.AppendUnchecked(storetest.External("host", "web", model.Passing), "")
 	for i := range count {
-		session := catalog.Session{ID: fmt.Sprint("s", i), Node: "host", Behavior: catalog.ReleaseKeys, LockDelay: 15e9}
+		session := catalog.Session{ID: fmt.Sprint("s", i), Node: "host", Behavior: catalog.ReleaseKeys}
 		if outcome := l.AppendUnchecked(catalog.CreateSession{Session: session}, ""); outcome.Err != nil {
 			t.Fatal(outcome.Err)
 		}
@@ -45,8 +45,7 @@ func TestOnlyAnAcquireThatMayWinReachesTheLog(t *testing.T) {
 	expect("its holder again", "S0", true, "", 1)
 	expect("a held lock", "s1", false, "", 0)
 	expect("an unknown session", "absent", nil, model.Rejected, 1)
-	l.AppendUnchecked(catalog.DestroySession{ID: "s0"}, "")
-	expect("a lock-delay", "s1", false, "", 0)
+	expect("no session", "", nil, model.Rejected, 1)
 
 	if _, err := l.Submit(storetest.NoRights, acquire("s1"), ""); model.CodeOf(err) != model.Denied {
 		t.Errorf("a caller without rights got %v", err)

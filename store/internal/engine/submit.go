@@ -63,15 +63,10 @@ func (e *Engine) submitOnce(ctx context.Context, p model.Permit, c Command, log 
 	if log == nil {
 		return e.applyAssuming(ctx, p, c, check.assumed)
 	}
-	commit := func() (any, error) { return e.commit(ctx, p, c, check.assumed, log) }
-	if !log.FirstAttempt || typeOf(c).subject(c) == "" {
-		return commit()
+	if log.FirstAttempt && typeOf(c).subject(c) != "" {
+		return e.commitUnlessLost(ctx, p, c, check.assumed, log)
 	}
-	result, lost, err := e.commitUnlessLost(ctx, c, commit)
-	if err == nil && lost {
-		err = log.Verify(ctx) // another leader may have seen a release
-	}
-	return result, err
+	return e.commit(ctx, p, c, check.assumed, log)
 }
 
 // An Admission is how one command reads the catalog before the log: see [CommandDefinition.AdmittedBy].
