@@ -167,20 +167,13 @@ func byToken(pending []store.PendingSync) (groups [][]store.PendingSync) {
 
 // bySize splits the syncs, in their order, into batches of at most maxBatchBytes or else of one.
 func bySize(pending []store.PendingSync) (batches [][]store.PendingSync) {
-	if len(pending) == 1 {
-		return [][]store.PendingSync{pending}
-	}
 	start, total := 0, 0
-	for i := range pending {
-		size := maxBatchBytes // one that cannot be encoded goes alone, and is refused alone
-		if message, err := store.EncodeCommand(pending[i].Command); err == nil {
-			size = len(message.Body)
-		}
-		if i > start && total+size > maxBatchBytes {
+	for i, p := range pending {
+		if i > start && total+p.Size > maxBatchBytes {
 			batches = append(batches, pending[start:i])
 			start, total = i, 0
 		}
-		total += size
+		total += p.Size
 	}
 	return append(batches, pending[start:])
 }

@@ -153,6 +153,8 @@ type PendingSync struct {
 	Token string
 	// Command makes the change. Those of one token can be combined with [catalog.Register.Merge].
 	Command catalog.Register
+	// Size is about how many bytes the command takes.
+	Size int
 }
 
 // PendingSyncs returns up to limit of the pending syncs that come after the given one.
@@ -163,11 +165,12 @@ func (s *State) PendingSyncs(ctx context.Context, after int64, limit int) (pendi
 	}
 	err = s.engine.View(ctx, model.Unrestricted, func(tx *engine.ReadTx) error {
 		pending, err = sqlite.SelectAs(tx.Conn, func(q *queued) (PendingSync, error) {
+			before := tx.Weight
 			command, tokens, err := syncCommand(tx.Reader, tx.Self, []syncItem{q.syncItem})
 			if err != nil {
 				return PendingSync{}, err
 			}
-			return PendingSync{Seq: q.Seq, What: q.Kind + " " + q.ID, Token: tokens[0], Command: command}, nil
+			return PendingSync{Seq: q.Seq, What: q.Kind + " " + q.ID, Token: tokens[0], Command: command, Size: tx.Weight - before}, nil
 		}, `SELECT seq, kind, id, token FROM sync_queue WHERE seq > ? ORDER BY seq LIMIT ?`, after, limit)
 		return err
 	})
