@@ -19,6 +19,7 @@ import (
 	tcpproxyv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/tcp_proxy/v3"
 	typev3 "github.com/envoyproxy/go-control-plane/envoy/type/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/agent/internal/xds/proxy"
 )
@@ -119,7 +120,7 @@ func (b *builder) newHTTPManager(stats string, protocol proxy.Protocol) *hcmv3.H
 		m.Http2ProtocolOptions = &corev3.Http2ProtocolOptions{}
 	}
 	if protocol == "grpc" {
-		allMethods := &grpcstatsv3.FilterConfig_StatsForAllMethods{StatsForAllMethods: boolValue(true)}
+		allMethods := &grpcstatsv3.FilterConfig_StatsForAllMethods{StatsForAllMethods: wrapperspb.Bool(true)}
 		m.HttpFilters = []*hcmv3.HttpFilter{
 			httpFilter("envoy.filters.http.grpc_stats", &grpcstatsv3.FilterConfig{PerMethodStatSpecifier: allMethods}),
 			httpFilter("envoy.filters.http.grpc_http1_bridge", &bridgev3.Config{}),

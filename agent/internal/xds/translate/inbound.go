@@ -99,12 +99,12 @@ func (b *builder) publicFilters(local string) []*listenerv3.Filter {
 func (b *builder) guardRequests(m *hcmv3.HttpConnectionManager, intentions []proxy.Intention) {
 	m.HttpFilters = slices.Insert(m.HttpFilters, 0, b.requestRBAC(intentions))
 	if b.Mesh.HTTP == nil || b.Mesh.HTTP.Incoming == nil || b.Mesh.HTTP.Incoming.RequestNormalization == nil {
-		m.NormalizePath = boolValue(true)
+		m.NormalizePath = wrapperspb.Bool(true)
 		return
 	}
 	n := b.Mesh.HTTP.Incoming.RequestNormalization
 	if !n.InsecureDisablePathNormalization {
-		m.NormalizePath = boolValue(true)
+		m.NormalizePath = wrapperspb.Bool(true)
 	}
 	m.MergeSlashes = m.MergeSlashes || n.MergeSlashes
 	if action, ok := hcmv3.HttpConnectionManager_PathWithEscapedSlashesAction_value[n.PathWithEscapedSlashesAction]; ok {
@@ -123,7 +123,7 @@ func (b *builder) passIdentityOn(m *hcmv3.HttpConnectionManager) {
 	}
 	m.ForwardClientCertDetails = hcmv3.HttpConnectionManager_APPEND_FORWARD
 	m.SetCurrentClientCertDetails = &hcmv3.HttpConnectionManager_SetCurrentClientCertDetails{
-		Subject: boolValue(true), Cert: true, Chain: true, Dns: true, Uri: true,
+		Subject: wrapperspb.Bool(true), Cert: true, Chain: true, Dns: true, Uri: true,
 	}
 }
 

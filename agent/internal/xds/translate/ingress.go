@@ -13,6 +13,7 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/agent/internal/xds/proxy"
 	"github.com/muster/muster/store"
@@ -203,7 +204,7 @@ func (b *builder) ingressTLS(tls store.IngressTLS, entry store.IngressListener) 
 	case !tls.Enabled:
 		return nil
 	}
-	return tlsSocket(&tlsv3.DownstreamTlsContext{RequireClientCertificate: boolValue(false), CommonTlsContext: &tlsv3.CommonTlsContext{
+	return tlsSocket(&tlsv3.DownstreamTlsContext{RequireClientCertificate: wrapperspb.Bool(false), CommonTlsContext: &tlsv3.CommonTlsContext{
 		TlsParams: tlsParameters(&tls.TLSParameters), AlpnProtocols: alpn(proxy.Protocol(entry.Protocol)),
 		TlsCertificateSdsSecretConfigs: []*tlsv3.SdsSecretConfig{certificate},
 	}})

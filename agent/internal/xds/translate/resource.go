@@ -37,8 +37,6 @@ func pack(m proto.Message) *anypb.Any {
 	return packed
 }
 
-func boolValue(b bool) *wrapperspb.BoolValue { return wrapperspb.Bool(b) }
-
 func optionalNumber(n *uint32) *wrapperspb.UInt32Value {
 	if n == nil {
 		return nil

@@ -88,7 +88,7 @@ func routeMatch(m *store.HTTPMatch) *routev3.RouteMatch {
 		match.PathSpecifier = &routev3.RouteMatch_SafeRegex{SafeRegex: matching(m.PathRegex).GetSafeRegex()}
 	}
 	if m.CaseInsensitive {
-		match.CaseSensitive = boolValue(false)
+		match.CaseSensitive = wrapperspb.Bool(false)
 	}
 	for _, h := range m.Header {
 		match.Headers = append(match.Headers, headerMatcher(h.Name, textTest{exact: h.Exact, prefix: h.Prefix, suffix: h.Suffix, regex: h.Regex}, h.Invert))
@@ -145,7 +145,7 @@ func headerValues(values map[string]string, action corev3.HeaderValueOption_Head
 }
 
 func hashPolicies(lb *store.LoadBalancer) (policies []*routev3.RouteAction_HashPolicy) {
-	if lb == nil || lb.Policy != "ring_hash" && lb.Policy != "maglev" {
+	if !lb.IsHashBased() {
 		return nil
 	}
 	for _, p := range lb.HashPolicies {

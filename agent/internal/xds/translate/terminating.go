@@ -12,6 +12,7 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/agent/internal/xds/proxy"
 )
@@ -122,7 +123,7 @@ func (b *builder) linkChain(link *proxy.Link, cluster string) *listenerv3.Filter
 	}
 	action := toCluster(cluster)
 	action.Timeout, action.HashPolicy = timeout(link.Resolver.RequestTimeout), hashPolicies(link.Resolver.LoadBalancer)
-	action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: boolValue(!link.DisableAutoHostRewrite)}
+	action.HostRewriteSpecifier = &routev3.RouteAction_AutoHostRewrite{AutoHostRewrite: wrapperspb.Bool(!link.DisableAutoHostRewrite)}
 	b.addRoutes(cluster, anyHost(cluster, everyPath(action)))
 	m := b.newHTTPManager(stats, protocol)
 	b.guardRequests(m, link.Intentions)

@@ -9,6 +9,7 @@ import (
 	tlsv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/transport_sockets/tls/v3"
 	matcherv3 "github.com/envoyproxy/go-control-plane/envoy/type/matcher/v3"
 	"google.golang.org/protobuf/proto"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/agent/internal/mesh"
 	"github.com/muster/muster/agent/internal/xds/proxy"
@@ -71,7 +72,7 @@ func (b *builder) inboundTLS(service string, protocol proxy.Protocol) *corev3.Tr
 	}
 	common := meshTLS(service, parameters, startsWith("spiffe://"+b.TrustDomain+"/ns/"))
 	common.AlpnProtocols = alpn(protocol)
-	return tlsSocket(&tlsv3.DownstreamTlsContext{CommonTlsContext: common, RequireClientCertificate: boolValue(true)})
+	return tlsSocket(&tlsv3.DownstreamTlsContext{CommonTlsContext: common, RequireClientCertificate: wrapperspb.Bool(true)})
 }
 
 // outboundTLS accepts only the identity of that service.

@@ -13,6 +13,7 @@ import (
 	listenerv3 "github.com/envoyproxy/go-control-plane/envoy/config/listener/v3"
 	routev3 "github.com/envoyproxy/go-control-plane/envoy/config/route/v3"
 	hcmv3 "github.com/envoyproxy/go-control-plane/envoy/extensions/filters/network/http_connection_manager/v3"
+	"google.golang.org/protobuf/types/known/wrapperspb"
 
 	"github.com/muster/muster/agent/internal/xds/proxy"
 	"github.com/muster/muster/store"
@@ -125,7 +126,7 @@ func (b *builder) addInbound(l *listenerv3.Listener, routes ...string) {
 func (b *builder) addRoutes(name string, hosts ...*routev3.VirtualHost) {
 	c := &routev3.RouteConfiguration{Name: name, VirtualHosts: hosts}
 	if b.Mesh.ValidateClusters {
-		c.ValidateClusters = boolValue(true)
+		c.ValidateClusters = wrapperspb.Bool(true)
 	}
 	b.config.Routes[name] = encode(name, c)
 }
