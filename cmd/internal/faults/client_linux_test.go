@@ -33,7 +33,8 @@ func statusOf(err error) int {
 	return 0
 }
 
-// call sends a string as it is and any other body as JSON. It returns X-Consul-Index.
+// call sends a string as it is and any other body as JSON. An answer is JSON too, unless it is
+// read into a *[]byte. It returns X-Consul-Index.
 func (n *node) call(ctx context.Context, method, path string, body, answer any) (index uint64, err error) {
 	var data []byte
 	if text, ok := body.(string); ok {
@@ -60,6 +61,10 @@ func (n *node) call(ctx context.Context, method, path string, body, answer any) 
 	case response.StatusCode != http.StatusOK:
 		return index, &statusError{response.StatusCode, string(data)}
 	case answer == nil:
+		return index, nil
+	}
+	if raw, ok := answer.(*[]byte); ok {
+		*raw = data
 		return index, nil
 	}
 	return index, json.Unmarshal(data, answer)

@@ -66,7 +66,7 @@ func TestSoak(t *testing.T) {
 		c.run(busy)
 		time.Sleep(rest)
 		for _, n := range nodes {
-			n.checkProxyRows()
+			n.checkProxiesAreGone()
 		}
 		for _, g := range gauges {
 			var line []int64
@@ -97,7 +97,7 @@ func TestSoak(t *testing.T) {
 	}
 }
 
-// A churn is the soak's load. Names never come back, so that whatever is kept by name piles up.
+// A churn is the soak's load. The names of plain services never come back, so that whatever is kept by name piles up.
 type churn struct {
 	t          *testing.T
 	nodes      []*node

@@ -1,6 +1,7 @@
 package faults
 
 import (
+	"bytes"
 	"context"
 	"database/sql"
 	"errors"
@@ -16,9 +17,9 @@ import (
 
 const (
 	grpcPort = 8502
-	// meshedServices is how many names the proxies' services take turns with. An agent keeps a certificate
-	// for each of 10,000 names, which would take longer than a soak to fill. All other names never come back.
-	meshedServices = 16
+	// meshedNames is how many names the proxies' services and upstreams take turns with. An agent keeps
+	// 10,000 certificates and 48 MiB of answers by name, which would take longer than a soak to fill.
+	meshedNames = 16
 )
 
 // resident stays registered on each agent, while its streams come and go.
@@ -26,17 +27,17 @@ var resident = envoysim.Sidecar{Service: "resident", InstanceID: "resident"}
 
 // playProxies is one round: a sidecar comes, is configured, and goes, and streams end in each way that they can.
 func playProxies(ctx context.Context, n *node, round int) error {
-	visitor := envoysim.Sidecar{Service: fmt.Sprint("meshed-", round%meshedServices), InstanceID: fmt.Sprint("meshed-", n.name, "-", round)}
-	unknown := envoysim.Sidecar{Service: "unknown", InstanceID: "unknown-" + visitor.InstanceID}
+	visitor := envoysim.Sidecar{Service: fmt.Sprint("meshed-", round%meshedNames), InstanceID: fmt.Sprint("meshed-", n.name, "-", round)}
+	unknown := envoysim.Sidecar{Service: "unknown", InstanceID: "unknown-" + visitor.Service}
 	register := func(s envoysim.Sidecar, upstream string) error {
 		return n.register(ctx, object{"Name": s.Service, "ID": s.InstanceID, "Port": 80, "Connect": object{"SidecarService": object{
 			"Proxy": object{"Upstreams": []object{
 				{"DestinationName": upstream, "LocalBindPort": 9000},
-				{"DestinationName": fmt.Sprint("meshed-", (round+1)%meshedServices), "LocalBindPort": 9001},
+				{"DestinationName": fmt.Sprint("meshed-", (round+1)%meshedNames), "LocalBindPort": 9001},
 			}},
 		}}})
 	}
-	if err := errors.Join(register(visitor, "never-"+visitor.InstanceID), register(resident, visitor.Service)); err != nil {
+	if err := errors.Join(register(visitor, "absent-"+visitor.Service), register(resident, visitor.Service)); err != nil {
 		return err
 	}
 
@@ -51,7 +52,12 @@ func playProxies(ctx context.Context, n *node, round int) error {
 	err = errors.Join(err, visiting.await(envoysim.ListenerType), first.await(envoysim.ListenerType), second.await(envoysim.ListenerType))
 	if err == nil {
 		// The resident's streams then have to let go of one upstream and watch another.
-		err = errors.Join(n.awaitConnected(ctx, visitor, resident), register(resident, "never-again-"+visitor.InstanceID))
+		err = errors.Join(n.awaitConnected(ctx, visitor, resident), register(resident, "also-absent-"+visitor.Service))
+	}
+	if err == nil && round == 0 {
+		if watching, profileErr := n.watchesForProxies(ctx); !watching {
+			n.t.Errorf("%s has proxies and no goroutine in %s, so a leak of those would not show: %v", n.name, watchPackage, profileErr)
+		}
 	}
 	if round%2 == 0 { // otherwise the service goes from under its stream
 		visiting.hangUp()
@@ -127,8 +133,23 @@ func (n *node) awaitConnected(ctx context.Context, sidecars ...envoysim.Sidecar)
 	}
 }
 
-// checkProxyRows is for an agent at rest. It reads the table, as the API would hide a row that has lost its service.
-func (n *node) checkProxyRows() {
+const watchPackage = "/agent/internal/xds/watch."
+
+// watchesForProxies reports whether any goroutine does. Proxies share those by name, so a leak would end flat.
+func (n *node) watchesForProxies(ctx context.Context) (bool, error) {
+	var stacks []byte
+	err := n.get(ctx, "/debug/pprof/goroutine?debug=1", &stacks)
+	return bytes.Contains(stacks, []byte(watchPackage)), err
+}
+
+// checkProxiesAreGone is for an agent at rest.
+func (n *node) checkProxiesAreGone() {
+	watching, err := n.watchesForProxies(n.t.Context())
+	must(n.t, err)
+	if watching {
+		n.t.Errorf("%s has no proxy, and still has goroutines in %s", n.name, watchPackage)
+	}
+	// The API would hide a row that has lost its service.
 	db, err := sql.Open("sqlite", "file:"+n.database()+"?mode=ro")
 	must(n.t, err)
 	defer db.Close()
