@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"slices"
+	"sync/atomic"
 
 	"github.com/hashicorp/raft"
 
@@ -15,6 +16,9 @@ type commandGaps struct {
 	// allComplete means that every server in gossip knows what this one does.
 	allComplete bool
 	lacking     map[string]string
+	// allPeersComplete is set once that is known of every server in Raft's configuration too. It stays
+	// true for this membership, as the leader adds only servers that are in gossip.
+	allPeersComplete atomic.Bool
 }
 
 func (l *leadership) commandGaps() *commandGaps {
@@ -49,11 +53,12 @@ func (l *leadership) serverWithout(tag string) string {
 	if server := gaps.lacking[tag]; server != "" {
 		return server
 	}
-	if slices.Contains(firstTags, tag) {
+	if gaps.allPeersComplete.Load() || slices.Contains(firstTags, tag) {
 		return ""
 	}
 	peers := l.server.raft.Servers()
-	if gaps.allComplete && !slices.ContainsFunc(peers, gaps.hasNotMet) { // which spares every write a hash of the tag
+	if gaps.allComplete && !slices.ContainsFunc(peers, gaps.hasNotMet) {
+		gaps.allPeersComplete.Store(true)
 		return ""
 	}
 	return unconfirmedPeer(gaps.membership, peers, tag)
