@@ -23,6 +23,7 @@ const (
 // A Client is a member whose catalog is on the servers.
 type Client struct {
 	retrier
+	statusSource
 	opts    Options
 	pool    *gossip.Pool
 	remote  *remote.Remote
@@ -42,6 +43,7 @@ func OpenClient(opts Options) (*Client, error) {
 		Security: opts.Security, Logger: opts.Logger.Named("rpc"), OnLeader: opts.OnLeader, Self: opts.Node.ID, OnStranger: pool.Meet,
 	})
 	c.retrier = retrier{backend: remoteBackend{c.remote}, contact: contact, hold: opts.hold()}
+	c.statusSource = c.status
 	c.metered = opts.meter(c, nil, nil)
 	opts.Metrics.GaugeFunc("grpc.client.connections", func() float64 { return float64(c.remote.Connections()) })
 	return c, nil
@@ -123,9 +125,12 @@ func (c *Client) status(ctx context.Context, tag string) (status *remote.Status,
 	return status, err
 }
 
+// A statusSource asks some server for its status, on behalf of an agent that has no Raft of that cluster.
+type statusSource func(ctx context.Context, tag string) (*remote.Status, error)
+
 // Leader implements [Servers].
-func (c *Client) Leader(ctx context.Context) (string, error) {
-	status, err := c.status(ctx, "")
+func (ask statusSource) Leader(ctx context.Context) (string, error) {
+	status, err := ask(ctx, "")
 	if err != nil {
 		return "", err
 	}
@@ -133,8 +138,8 @@ func (c *Client) Leader(ctx context.Context) (string, error) {
 }
 
 // Voters implements [Servers].
-func (c *Client) Voters(ctx context.Context) ([]string, error) {
-	status, err := c.status(ctx, remote.Detailed)
+func (ask statusSource) Voters(ctx context.Context) ([]string, error) {
+	status, err := ask(ctx, remote.Detailed)
 	if err != nil {
 		return nil, err
 	}

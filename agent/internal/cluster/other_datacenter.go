@@ -22,6 +22,7 @@ type Federation interface {
 // by the contact with the leader over there.
 type OtherDatacenter struct {
 	retrier
+	statusSource
 	remote  *remote.Remote
 	metered *meteredCatalog
 }
@@ -29,6 +30,7 @@ type OtherDatacenter struct {
 // newOtherDatacenter takes the agent's own catalog, whose rate limit and counters it shares.
 func newOtherDatacenter(r *remote.Remote, hold time.Duration, own *meteredCatalog) *OtherDatacenter {
 	dc := &OtherDatacenter{retrier: retrier{backend: remoteBackend{r}, contact: r.Contact(), hold: hold}, remote: r}
+	dc.statusSource = dc.status
 	metered := *own
 	metered.peekingCatalog, metered.serverLimit = dc, nil // the servers over there apply their own
 	dc.metered = &metered
@@ -55,24 +57,6 @@ func (d *OtherDatacenter) status(ctx context.Context, tag string) (status *remot
 		return err
 	})
 	return status, err
-}
-
-// Leader implements [Servers].
-func (d *OtherDatacenter) Leader(ctx context.Context) (string, error) {
-	status, err := d.status(ctx, "")
-	if err != nil {
-		return "", err
-	}
-	return status.Leader, nil
-}
-
-// Voters implements [Servers].
-func (d *OtherDatacenter) Voters(ctx context.Context) ([]string, error) {
-	status, err := d.status(ctx, remote.Detailed)
-	if err != nil {
-		return nil, err
-	}
-	return voters(status.Peers), nil
 }
 
 // Stats implements [Servers]. They describe an agent, so another datacenter has none.

@@ -92,7 +92,7 @@ func (p *Pin) copyFrom(ctx context.Context, c *sqlite.Conn) (err error) {
 		c.RollBack() // a file cannot be detached inside a transaction
 		err = errors.Join(err, c.Detach())
 	}()
-	if err := copyCatalog(c, ctx, "main", sqlite.Attached); err != nil {
+	if err := copyCatalog(ctx, c, "main", sqlite.Attached); err != nil {
 		return err
 	}
 	return c.Exec("COMMIT")
@@ -132,7 +132,7 @@ func tablesOf(c *sqlite.Conn, schema string) (tables []string, err error) {
 }
 
 // copyCatalog fills a new snapshot with the rows of another schema, inside a transaction.
-func copyCatalog(c *sqlite.Conn, ctx context.Context, from, snapshot string) error {
+func copyCatalog(ctx context.Context, c *sqlite.Conn, from, snapshot string) error {
 	tables, err := tablesOf(c, snapshot)
 	if err != nil {
 		return err

@@ -62,7 +62,7 @@ func ImportState(ctx context.Context, foreign, dir string) (path string, err err
 	if err != nil {
 		return "", err
 	}
-	if err := withFile(ctx, path, func(c *sqlite.Conn) error { return importCatalog(c, ctx, foreign) }); err != nil {
+	if err := withFile(ctx, path, func(c *sqlite.Conn) error { return importCatalog(ctx, c, foreign) }); err != nil {
 		os.Remove(path)
 		return "", err
 	}
@@ -75,7 +75,7 @@ func examineForeign(ctx context.Context, path string) (schema int64, err error) 
 		if err := c.Attach(path); err != nil {
 			return err
 		}
-		if err := requireStoredRows(c, ctx); err != nil {
+		if err := requireStoredRows(ctx, c); err != nil {
 			return err
 		}
 		// SQLite may copy rows without looking at them, so they are checked before.
@@ -95,7 +95,7 @@ func examineForeign(ctx context.Context, path string) (schema int64, err error) 
 // requireStoredRows refuses an attached file that can yield more than it holds, without end even:
 // through a view, a virtual table, a generated column, or a default that stands in for a column
 // that its rows lack. Triggers are refused too, since a snapshot has none.
-func requireStoredRows(c *sqlite.Conn, ctx context.Context) error {
+func requireStoredRows(ctx context.Context, c *sqlite.Conn) error {
 	var computed []string
 	err := c.DB.SelectContext(ctx, &computed, `
 		SELECT name FROM `+sqlite.Attached+`.sqlite_schema WHERE type IN ('view', 'trigger') OR type = 'table' AND rootpage = 0
@@ -112,14 +112,14 @@ func requireStoredRows(c *sqlite.Conn, ctx context.Context) error {
 	return nil
 }
 
-func importCatalog(c *sqlite.Conn, ctx context.Context, path string) error {
+func importCatalog(ctx context.Context, c *sqlite.Conn, path string) error {
 	if err := c.Attach(path); err != nil {
 		return err
 	}
 	if err := c.Once("BEGIN"); err != nil {
 		return err
 	}
-	if err := copyCatalog(c, ctx, sqlite.Attached, "main"); err != nil {
+	if err := copyCatalog(ctx, c, sqlite.Attached, "main"); err != nil {
 		return err
 	}
 	var index int64
