@@ -9,11 +9,12 @@
 // and has applied every earlier entry. A write that fails with [wire.ErrNoLeader] had no effect,
 // unless the error is also [ErrUndecided].
 //
-// The package wraps what it gives to hashicorp/raft, to add four things:
+// The package wraps what it gives to hashicorp/raft, to add five things:
 //
 //   - Limits in bytes, where Raft only counts entries: boundedLog, transport, proposalQueue.
 //   - A clean stop or a retry where Raft would panic: retryingLog, snapshotStore, fsm.
 //   - No vote from a server that may have lost its log: voter.
+//   - No confirmation of a leader by an old answer: confirmations.
 //   - Less waiting for disks: syncingLog on the leader, commitPacer on a follower.
 package consensus
 

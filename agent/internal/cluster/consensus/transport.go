@@ -22,20 +22,24 @@ const (
 // holds on to none that it has sent, and that elections go through the voter.
 type transport struct {
 	*raft.NetworkTransport
-	log       *boundedLog
-	syncing   *syncingLog
-	voter     *voter
-	followers followers
+	log           *boundedLog
+	syncing       *syncingLog
+	voter         *voter
+	followers     followers
+	confirmations *confirmations
 	// filtered has the requests that [Node.filterRequests] lets through.
 	filtered        chan raft.RPC
 	handleHeartbeat func(raft.RPC)
 }
 
 func newTransport(opts Options, s *storage, v *voter) *transport {
-	return &transport{log: s.log, syncing: s.syncing, voter: v, filtered: make(chan raft.RPC), NetworkTransport: raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
+	network := raft.NewNetworkTransportWithConfig(&raft.NetworkTransportConfig{
 		Stream: opts.Layer, ServerAddressProvider: locator(opts.Locate), Logger: opts.Logger,
 		MaxPool: peerConns, MaxRPCsInFlight: pipelineDepth, Timeout: peerTimeout, MsgpackUseNewTimeFormat: true,
-	})}
+	})
+	return &transport{
+		NetworkTransport: network, log: s.log, syncing: s.syncing, voter: v, confirmations: newConfirmations(), filtered: make(chan raft.RPC),
+	}
 }
 
 type locator func(id string) string
@@ -101,10 +105,16 @@ func (t *transport) sendEntries(to raft.ServerID, request *raft.AppendEntriesReq
 	return nil
 }
 
+// AppendEntries carries the heartbeats, and entries while there is no pipeline.
 func (t *transport) AppendEntries(id raft.ServerID, address raft.ServerAddress,
 	request *raft.AppendEntriesRequest, response *raft.AppendEntriesResponse,
 ) error {
-	return t.sendEntries(id, request, func() error { return t.NetworkTransport.AppendEntries(id, address, request, response) })
+	sentAt := t.confirmations.now()
+	err := t.sendEntries(id, request, func() error { return t.NetworkTransport.AppendEntries(id, address, request, response) })
+	if err == nil && response.Success {
+		t.confirmations.note(id, sentAt)
+	}
+	return err
 }
 
 func (t *transport) AppendEntriesPipeline(id raft.ServerID, address raft.ServerAddress) (raft.AppendPipeline, error) {

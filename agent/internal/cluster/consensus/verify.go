@@ -10,12 +10,24 @@ import (
 // Verify confirms with a quorum that the term still goes on.
 func (t *Term) Verify(ctx context.Context) error {
 	if !t.node.IsOnlyVoter() {
-		ask := func() error { return t.node.whileOpen(func() error { return t.node.VerifyLeader().Error() }) }
-		if err := t.verifications.await(ctx, ask); err != nil {
+		if err := t.verifications.await(ctx, t.askQuorum); err != nil {
 			return translate(err)
 		}
 	}
 	if !t.Current() {
+		return wire.ErrNoLeader
+	}
+	return nil
+}
+
+// askQuorum has Raft send a heartbeat to each follower, and waits until enough have accepted theirs.
+func (t *Term) askQuorum() error {
+	n := t.node
+	since := n.transport.confirmations.begin()
+	if err := n.whileOpen(func() error { return n.VerifyLeader().Error() }); err != nil {
+		return err
+	}
+	if n.transport.confirmations.await(t.ctx, since, n.raftConfig.LocalID, n.Servers) != nil {
 		return wire.ErrNoLeader
 	}
 	return nil

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"testing"
 	"testing/synctest"
+
+	"github.com/hashicorp/raft"
 )
 
 func TestCallersShareTheNextVerificationAndNeverOneThatHasBegun(t *testing.T) {
@@ -34,4 +36,36 @@ func TestCallersShareTheNextVerificationAndNeverOneThatHasBegun(t *testing.T) {
 		answers <- errBroken
 		callers.Wait()
 	})
+}
+
+func TestOnlyAVotersAnswerToALaterMessageConfirmsALeader(t *testing.T) {
+	leader, follower := listeningTransport(t, nil), listeningTransport(t, nil)
+	servers := []raft.Server{{ID: "self"}, {ID: "voter"}, {ID: "silent"}, {ID: "learner", Suffrage: raft.Nonvoter}}
+	heartbeat := func(to raft.ServerID) (answer func(accepted bool)) {
+		sent := make(chan error)
+		go func() {
+			sent <- leader.AppendEntries(to, follower.LocalAddr(), new(raft.AppendEntriesRequest), new(raft.AppendEntriesResponse))
+		}()
+		rpc := <-follower.NetworkTransport.Consumer()
+		return func(accepted bool) {
+			rpc.Respond(&raft.AppendEntriesResponse{Success: accepted}, nil)
+			check(t, <-sent)
+		}
+	}
+	answerLate := heartbeat("voter")
+	since := leader.confirmations.begin()
+	expect := func(after string, want bool) {
+		t.Helper()
+		if got, _ := leader.confirmations.hasQuorum(since, "self", servers); got != want {
+			t.Errorf("after %s, confirmed is %v", after, got)
+		}
+	}
+	answerLate(true)
+	expect("an answer to an earlier message", false)
+	heartbeat("learner")(true)
+	expect("an answer from a server without a vote", false)
+	heartbeat("voter")(false)
+	expect("a refusal", false)
+	heartbeat("voter")(true)
+	expect("a voter's answer", true)
 }
