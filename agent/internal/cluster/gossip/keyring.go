@@ -47,6 +47,8 @@ func (p *Pool) ChangeKeys(change KeyChange, key string, relay uint8) error {
 	if err := cmp.Or(p.CheckKeyring(), CheckKey(key)); err != nil {
 		return err
 	}
+	p.retagging.RLock()
+	defer p.retagging.RUnlock()
 	keys, opts := p.serf.KeyManager(), &serf.KeyRequestOptions{RelayFactor: relay}
 	switch change {
 	case InstallKey:
@@ -64,6 +66,8 @@ func (p *Pool) Keys(relay uint8) (*serf.KeyResponse, error) {
 	if err := p.CheckKeyring(); err != nil {
 		return nil, err
 	}
+	p.retagging.RLock()
+	defer p.retagging.RUnlock()
 	response, err := p.serf.KeyManager().ListKeysWithOptions(&serf.KeyRequestOptions{RelayFactor: relay})
 	return response, withMemberMessages(response, err)
 }

@@ -71,6 +71,9 @@ type Options struct {
 type Pool struct {
 	// libraryLog is what Serf and memberlist write to.
 	libraryLog *log.Logger
+	// retagging is held for reading during a query. Serf reads this member's address for one without
+	// a lock, and a change of tags writes that address again.
+	retagging sync.RWMutex
 
 	opts   Options
 	serf   *serf.Serf
@@ -192,6 +195,8 @@ func (p *Pool) announceSynced(ctx context.Context) {
 	}
 	profile := p.opts.Profile
 	profile.Syncing = false
+	p.retagging.Lock()
+	defer p.retagging.Unlock()
 	if err := p.serf.SetTags(p.gossipedTags(profile)); err != nil {
 		p.opts.Logger.Debug("the change of tags is slow to spread", "error", err)
 	}
@@ -200,6 +205,8 @@ func (p *Pool) announceSynced(ctx context.Context) {
 // AskToSync tells the members to compare their services with the catalog now. Like all gossip it
 // may fail to arrive, and then their next comparison does the same.
 func (p *Pool) AskToSync(names []string) error {
+	p.retagging.RLock()
+	defer p.retagging.RUnlock()
 	for some := range slices.Chunk(names, namesPerQuery) {
 		if _, err := p.serf.Query(syncQuery, nil, &serf.QueryParam{FilterNodes: some}); err != nil {
 			return fmt.Errorf("ask members to sync: %w", err)
