@@ -27,7 +27,9 @@ func (p *Pool) Join(addresses ...string) error {
 }
 
 func (p *Pool) join(addresses []string) error {
+	p.joining <- struct{}{}
 	joined, err := p.serf.Join(addresses, true)
+	<-p.joining
 	// Serf's events may still be queued when the caller asks for the members. This comes before
 	// answered is set, or a server could see that and no other member, and found a second cluster.
 	p.invalidate()

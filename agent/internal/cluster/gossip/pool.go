@@ -74,6 +74,8 @@ type Pool struct {
 	// retagging is held for reading during a query. Serf reads this member's address for one without
 	// a lock, and a change of tags writes that address again.
 	retagging sync.RWMutex
+	// joining has a value during a join or the leave. See [Pool.Leave].
+	joining chan struct{}
 
 	opts   Options
 	serf   *serf.Serf
@@ -110,7 +112,7 @@ func Open(opts Options) (*Pool, error) {
 	}
 	p := &Pool{
 		opts: opts, events: make(chan serf.Event, eventQueue), synced: make(chan struct{}), toMeet: make(chan string, 1),
-		misplaced: loop.NewSignal(), changed: make(chan struct{}), unlabelled: unlabelled{exact: opts.WasConsul},
+		misplaced: loop.NewSignal(), changed: make(chan struct{}), unlabelled: unlabelled{exact: opts.WasConsul}, joining: make(chan struct{}, 1),
 	}
 	c := p.serfConfig()
 	network, err := bind(c.MemberlistConfig)
@@ -260,6 +262,13 @@ func (p *Pool) ForceLeave(name string, prune bool) error {
 func (p *Pool) Leave() error {
 	if p.withdrawn.Load() != nil {
 		return nil
+	}
+	// A join ends by announcing this agent. If one that is under way did so after the leave had begun,
+	// it would undo that, and the others would take the agent for failed. Serf refuses any later one.
+	select {
+	case p.joining <- struct{}{}:
+		defer func() { <-p.joining }()
+	case <-time.After(broadcastTimeout): // that join is waiting for an address that does not answer
 	}
 	defer p.invalidate()
 	return p.serf.Leave()
