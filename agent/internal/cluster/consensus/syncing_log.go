@@ -7,6 +7,8 @@ import (
 	"sync"
 
 	"github.com/hashicorp/raft"
+
+	"github.com/muster/muster/agent/internal/loop"
 )
 
 // An appendLog holds Raft's log and votes. A change is on disk when its method returns, except with Append.
@@ -32,7 +34,7 @@ type syncingLog struct {
 	appendLog
 	disk *disk
 	// appended tells [syncingLog.run] that there is something to sync.
-	appended chan struct{}
+	appended loop.Signal
 	// syncing has a value during a sync.
 	syncing chan struct{}
 
@@ -42,7 +44,7 @@ type syncingLog struct {
 }
 
 func newSyncingLog(file appendLog, d *disk) *syncingLog {
-	return &syncingLog{appendLog: file, disk: d, appended: make(chan struct{}, 1), syncing: make(chan struct{}, 1)}
+	return &syncingLog{appendLog: file, disk: d, appended: loop.NewSignal(), syncing: make(chan struct{}, 1)}
 }
 
 // run syncs what is appended, until ctx ends.
@@ -78,10 +80,7 @@ func (l *syncingLog) StoreLogs(entries []*raft.Log) error {
 	}
 	l.unsynced.to = entries[len(entries)-1].Index
 	l.mu.Unlock()
-	select {
-	case l.appended <- struct{}{}:
-	default: // run has been told already
-	}
+	l.appended.Raise()
 	return nil
 }
 

@@ -26,6 +26,7 @@ import (
 	"github.com/hashicorp/go-hclog"
 
 	"github.com/muster/muster/agent/internal/cluster/wire"
+	"github.com/muster/muster/agent/internal/loop"
 	"github.com/muster/muster/store"
 )
 
@@ -100,7 +101,7 @@ type shared struct {
 func New(opts Options) *Remote {
 	r := &Remote{shared: &shared{opts: opts, seed: maphash.MakeSeed()}}
 	r.status.Store(new(Status))
-	r.writes.turnedBusy = make(chan struct{}, 1)
+	r.writes.turnedBusy = loop.NewSignal()
 	r.generation, r.endGeneration = context.WithCancelCause(context.Background())
 	r.answers.relay = r.isFollower() || opts.Datacenter != ""
 	r.datacenters.init(opts.Contact.hold)

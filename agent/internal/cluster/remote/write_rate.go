@@ -3,6 +3,8 @@ package remote
 import (
 	"sync"
 	"time"
+
+	"github.com/muster/muster/agent/internal/loop"
 )
 
 // A client is busy for busyFor after it has sent busyWrites within a second.
@@ -16,8 +18,8 @@ const (
 
 // A writeRate tells whether a client is busy.
 type writeRate struct {
-	// turnedBusy gets a value when the client becomes so.
-	turnedBusy chan struct{}
+	// turnedBusy is raised when the client becomes so.
+	turnedBusy loop.Signal
 
 	mu sync.Mutex
 	// count is how many writes there have been since windowStart.
@@ -38,10 +40,7 @@ func (w *writeRate) note() {
 		return
 	}
 	if now.After(w.busyUntil) {
-		select {
-		case w.turnedBusy <- struct{}{}:
-		default: // the last one is yet to be noticed
-		}
+		w.turnedBusy.Raise()
 	}
 	w.busyUntil = now.Add(busyFor)
 }
