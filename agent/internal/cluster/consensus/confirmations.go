@@ -3,9 +3,13 @@ package consensus
 import (
 	"context"
 	"sync"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
+
+// recountInterval is how long a quorum can go unnoticed that came about by the removal of a voter.
+const recountInterval = 100 * time.Millisecond
 
 // confirmations tell whether a quorum has accepted this server as its leader since some moment. Raft's
 // VerifyLeader does not: it counts servers without a vote, and answers to messages of any age.
@@ -61,6 +65,7 @@ func (c *confirmations) await(ctx context.Context, since uint64, self raft.Serve
 		}
 		select {
 		case <-changed:
+		case <-time.After(recountInterval):
 		case <-ctx.Done():
 			return context.Cause(ctx)
 		}

@@ -11,7 +11,7 @@ import (
 func (t *Term) Verify(ctx context.Context) error {
 	if !t.node.IsOnlyVoter() {
 		if err := t.verifications.await(ctx, t.askQuorum); err != nil {
-			return translate(err)
+			return err
 		}
 	}
 	if !t.Current() {
@@ -24,9 +24,9 @@ func (t *Term) Verify(ctx context.Context) error {
 func (t *Term) askQuorum() error {
 	n := t.node
 	since := n.transport.confirmations.begin()
-	if err := n.whileOpen(func() error { return n.VerifyLeader().Error() }); err != nil {
-		return err
-	}
+	// The future is left alone: it proves too little, and Raft never answers it if the followers
+	// that it needs are removed first.
+	n.VerifyLeader()
 	if n.transport.confirmations.await(t.ctx, since, n.raftConfig.LocalID, n.Servers) != nil {
 		return wire.ErrNoLeader
 	}
@@ -68,7 +68,7 @@ func (v *verifications) await(ctx context.Context, ask func() error) error {
 	}
 }
 
-// run ends when nobody is waiting. Once Raft is closed, every round fails at once.
+// run ends when nobody is waiting. Once the term is over, every round fails at once.
 func (v *verifications) run(ask func() error) {
 	for {
 		v.mu.Lock()

@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/hashicorp/raft"
 )
@@ -68,4 +70,18 @@ func TestOnlyAVotersAnswerToALaterMessageConfirmsALeader(t *testing.T) {
 	expect("a refusal", false)
 	heartbeat("voter")(true)
 	expect("a voter's answer", true)
+}
+
+func TestALeaderIsConfirmedWhenTheVoterThatItWaitsForIsRemoved(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var servers atomic.Pointer[[]raft.Server]
+		servers.Store(&[]raft.Server{{ID: "self"}, {ID: "leaving"}})
+		ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+		defer cancel()
+		c, confirmed := newConfirmations(), make(chan error)
+		go func() { confirmed <- c.await(ctx, c.begin(), "self", func() []raft.Server { return *servers.Load() }) }()
+		synctest.Wait()
+		servers.Store(&[]raft.Server{{ID: "self"}})
+		check(t, <-confirmed)
+	})
 }
