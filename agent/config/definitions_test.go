@@ -39,7 +39,7 @@ service { name = "db" }
 
 const servicesJSON = `// Two services.
 {"Services": [{
-	"Name": "web", "Port": 8080, "Tags": ["café", "http://a/#b",], /* a comment
+	"Name": "web", "Port": 8080, "Tags": ["café", "http://a/#b",], /*/ a comment
 	of two lines */ "Weights": {"Passing": 5},
 	"TaggedAddresses": {"wan": {"Address": "192.0.2.1"}},
 	"Check": {"HTTP": "http://127.0.0.1:8080/", "Interval": "1m", "Header": {"X-Foo": ["bar"]}},

@@ -45,17 +45,17 @@ func PlainJSON(text []byte) []byte {
 
 // commentLength returns the length of the comment that text begins with, or 0.
 func commentLength(text []byte) int {
-	var end string
+	var start, end string
 	switch {
 	case text[0] == '#', bytes.HasPrefix(text, []byte("//")):
 		end = "\n"
 	case bytes.HasPrefix(text, []byte("/*")):
-		end = "*/"
+		start, end = "/*", "*/"
 	default:
 		return 0
 	}
-	if i := bytes.Index(text, []byte(end)); i >= 0 {
-		return i + len(end)
+	if i := bytes.Index(text[len(start):], []byte(end)); i >= 0 {
+		return len(start) + i + len(end)
 	}
 	return len(text)
 }
