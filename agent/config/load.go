@@ -230,6 +230,9 @@ func (l *loader) failAt(target any, format string, args ...any) {
 	l.report(l.about(fmt.Sprintf(format, args...), target))
 }
 
+// warnAt says a thing once, although several variables may inherit the key that it is about.
 func (l *loader) warnAt(target any, format string, args ...any) {
-	l.warnings = append(l.warnings, l.about(fmt.Sprintf(format, args...), target).Error())
+	if warning := l.about(fmt.Sprintf(format, args...), target).Error(); !slices.Contains(l.warnings, warning) {
+		l.warnings = append(l.warnings, warning)
+	}
 }

@@ -169,15 +169,11 @@ func (l *loader) resolveTLS() {
 	}
 }
 
-// preferCAFile warns once of a ca_path that several protocols inherit.
 func (l *loader) preferCAFile(p *TLSProtocol) {
 	if p.CAFile == "" || p.CAPath == "" {
 		return
 	}
-	warning := l.about("ignored: ca_file is set, and only its authorities are trusted", &p.CAPath).Error()
-	if !slices.Contains(l.warnings, warning) {
-		l.warnings = append(l.warnings, warning)
-	}
+	l.warnAt(&p.CAPath, "ignored: ca_file is set, and only its authorities are trusted")
 	p.CAPath = ""
 }
 

@@ -2,9 +2,7 @@ package config
 
 import (
 	"cmp"
-	"fmt"
 	"os"
-	"slices"
 )
 
 // Validate checks an agent's command line and the files that it names, as [Load] would. It only
@@ -50,10 +48,7 @@ func (l *loader) warnOfMissingTLSFiles() {
 	for _, p := range []*TLSProtocol{&l.TLS.HTTPS, &l.TLS.InternalRPC, &l.TLS.GRPC} {
 		for _, path := range []*string{&p.CAFile, &p.CAPath, &p.CertFile, &p.KeyFile} {
 			if _, err := os.Stat(*path); *path != "" && err != nil {
-				warning := l.about(fmt.Sprintf("the agent will need this file: %v", err), path).Error()
-				if !slices.Contains(l.warnings, warning) {
-					l.warnings = append(l.warnings, warning)
-				}
+				l.warnAt(path, "the agent will need this file: %v", err)
 			}
 		}
 	}
