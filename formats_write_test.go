@@ -109,7 +109,7 @@ func submitAll(t *testing.T, s *store.Store, script string) (entries []*raft.Log
 		}
 		c, err := store.DecodeCommand(store.Message{Tag: tag, Body: []byte(body)})
 		if err == nil {
-			_, err = s.Submit(ctx, store.Unrestricted, c, &store.Log{Request: request, Knows: func(string) bool { return true }, Commit: commit})
+			_, err = s.Submit(ctx, store.Unrestricted, c, &store.Log{Request: request, ServerWithout: func(string) string { return "" }, Commit: commit})
 		}
 		if err != nil {
 			t.Errorf("%s: %v", line, err)

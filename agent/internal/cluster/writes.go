@@ -85,9 +85,9 @@ func (l *leadership) submit(ctx context.Context, c store.Command) (any, error) {
 // logFor returns the log as one attempt at a request uses it. The ID may be empty.
 func (l *leadership) logFor(attempt remote.Attempt) *store.Log {
 	return &store.Log{
-		Request:      attempt.ID,
-		FirstAttempt: attempt.First,
-		Knows:        func(tag string) bool { return l.serverWithout(tag) == "" },
+		Request:       attempt.ID,
+		FirstAttempt:  attempt.First,
+		ServerWithout: l.serverWithout,
 		Commit: func(ctx context.Context, m store.Message, precondition func() error) (any, error) {
 			return l.replicate(ctx, m, attempt.ID, precondition)
 		},

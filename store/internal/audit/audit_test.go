@@ -342,7 +342,7 @@ func TestAnAttributionSurvivesTheLog(t *testing.T) {
 	l := storetest.NewLog(t)
 	ctx := engine.WithRequester(t.Context(), engine.Requester{Address: "a|b\xff", Node: "c|1", Datacenter: "dc2"})
 	_, err := l.Leader.Submit(ctx, admin, set("k", ""), &engine.Log{
-		Knows: func(string) bool { return true },
+		ServerWithout: func(string) string { return "" },
 		Commit: func(_ context.Context, m engine.Message, _ func() error) (any, error) {
 			data, err := l.Leader.EncodeEntry(m, "")
 			l.Leader.Check(err)

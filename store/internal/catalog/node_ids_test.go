@@ -31,7 +31,7 @@ func TestALiveNodeKeepsItsID(t *testing.T) {
 		f := storetest.Open(t)
 		expect := func(state string, refused bool) {
 			logged := false
-			log := &engine.Log{Knows: func(string) bool { return true }, Commit: func(context.Context, engine.Message, func() error) (any, error) {
+			log := &engine.Log{ServerWithout: func(string) string { return "" }, Commit: func(context.Context, engine.Message, func() error) (any, error) {
 				logged = true
 				return nil, nil
 			}}

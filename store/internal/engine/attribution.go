@@ -105,7 +105,7 @@ func (a *attributed) UnmarshalText(text []byte) error {
 
 // attributedTo returns m with an attribution, if there is one and every server can apply the result.
 func (m Message) attributedTo(by *Attribution, log *Log) Message {
-	if by == nil || !log.Knows(attributedTag) || !log.Knows(m.Tag) {
+	if by == nil || !log.knows(attributedTag) || !log.knows(m.Tag) {
 		return m
 	}
 	return Message{Tag: attributedTag, Body: m.Body, by: &attributed{m.Tag, *by}}

@@ -29,7 +29,7 @@ func (tx *Tx) Supports(f Feature) bool {
 // knownFeatures returns those that a command may use, given what every server knows.
 func knownFeatures(declared []Feature, log *Log) (known []Feature) {
 	for _, f := range declared {
-		if log.Knows(string(f)) {
+		if log.knows(string(f)) {
 			known = append(known, f)
 		}
 	}

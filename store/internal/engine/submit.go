@@ -17,14 +17,17 @@ type Log struct {
 	Request string
 	// FirstAttempt means that the request has not been sent before.
 	FirstAttempt bool
-	// Knows reports whether every server can apply commands with this tag.
-	Knows func(tag string) bool
+	// ServerWithout names a server that may not know a tag, or returns "" if all do.
+	ServerWithout func(tag string) string
 	// Commit returns the command's result. Given a precondition, it waits until every earlier entry
 	// has been applied, calls it, and unless it fails appends the command before any other.
 	Commit func(ctx context.Context, m Message, precondition func() error) (any, error)
 	// Verify confirms that no other server has become the leader.
 	Verify func(ctx context.Context) error
 }
+
+// knows reports whether every server can apply commands with this tag.
+func (l *Log) knows(tag string) bool { return l.ServerWithout(tag) == "" }
 
 // Submit applies c on behalf of a caller: through the log, or directly if that is nil. Unlike
 // [Engine.Admit] followed by [Engine.Apply], it holds p to the rows as they are when c takes effect.
@@ -108,13 +111,14 @@ func (e *Engine) commit(ctx context.Context, p model.Permit, c Command, assumed 
 	}
 	features := knownFeatures(typeOf(c).features, log)
 	if f := typeOf(c).needs(c); f != "" && !slices.Contains(features, f) {
-		return nil, model.Errorf(model.Rejected, "A server of an earlier version does not know %q, which this request needs: upgrade or remove it first", f)
+		return nil, model.Errorf(model.Rejected, "Server %q does not know %q, which this request needs: upgrade or remove it first",
+			log.ServerWithout(string(f)), f)
 	}
 	by := e.attribute(ctx, p)
 	if len(assumed) == 0 && len(features) == 0 {
 		return log.Commit(ctx, m.attributedTo(by, log), nil)
 	}
-	if !log.Knows(m.Tag) || !log.Knows(assumingTag) {
+	if !log.knows(m.Tag) || !log.knows(assumingTag) {
 		// Some replica cannot test the assumptions, so the leader does, with the log held still.
 		return log.Commit(ctx, m, func() error {
 			return e.db.Read(ctx, func(c *sqlite.Conn) error { return confirmAssumptions(c, assumed) })

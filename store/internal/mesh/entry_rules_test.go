@@ -95,7 +95,7 @@ func TestAnOlderServerHoldsBackGatewaysAndChecks(t *testing.T) {
 	}
 	log.Older = true
 	for _, line := range []string{`ingress-gateway edge "Meta":{}`, `terminating-gateway exit "Meta":{}`, "ingress-gateway edge"} {
-		storetest.WantRefusal(t, submit(line), model.Rejected, "upgrade")
+		storetest.WantRefusal(t, submit(line), model.Rejected, `Server "follower" does not know`)
 	}
 	if log.Index != 0 {
 		t.Error("a gateway's entry reached the log")

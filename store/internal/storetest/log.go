@@ -36,9 +36,16 @@ func NewLog(t testing.TB) *Log {
 	return &Log{Leader: Open(t, replica), Follower: Open(t, replica)}
 }
 
+func (l *Log) serverWithout(tag string) string {
+	if l.Older && slices.Contains(laterTags, tag) {
+		return "follower"
+	}
+	return ""
+}
+
 func (l *Log) append(m engine.Message, request string) engine.Outcome {
 	l.Leader.T.Helper()
-	if l.Older && slices.Contains(laterTags, m.Tag) {
+	if l.serverWithout(m.Tag) != "" {
 		l.Leader.T.Fatal("an older server was sent a tag that would stop it")
 	}
 	data, err := l.Leader.EncodeEntry(m, request)
@@ -63,10 +70,10 @@ func (l *Log) AppendUnchecked(c engine.Command, request string) engine.Outcome {
 
 func (l *Log) Submit(p model.Permit, c engine.Command, request string) (any, error) {
 	return l.Leader.Submit(context.Background(), p, c, &engine.Log{
-		Request:      request,
-		FirstAttempt: l.FirstAttempts,
-		Knows:        func(tag string) bool { return !l.Older || !slices.Contains(laterTags, tag) },
-		Verify:       func(context.Context) error { return l.Deposed },
+		Request:       request,
+		FirstAttempt:  l.FirstAttempts,
+		ServerWithout: l.serverWithout,
+		Verify:        func(context.Context) error { return l.Deposed },
 		Commit: func(_ context.Context, m engine.Message, precondition func() error) (any, error) {
 			if l.Overtake != nil {
 				l.Overtake()
