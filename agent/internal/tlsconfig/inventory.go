@@ -13,14 +13,15 @@ import (
 // in use, which a renewed file does not change until it is reloaded.
 func (m *Manager) Files() map[string][]*x509.Certificate {
 	found, f := map[string][]*x509.Certificate{}, m.files.Load()
-	for _, p := range []*protocol{&f.https, &f.rpc} {
+	protocols := []*protocol{&f.https, &f.grpc, &f.rpc}
+	for _, p := range protocols {
 		paths, _ := p.authorityFiles() // a folder that has gone fails the next reload
 		for _, path := range paths {
 			text, _ := os.ReadFile(path) //nolint:gosec // one that has gone fails the next reload
 			found[path] = ParsePEM(text)
 		}
 	}
-	for _, p := range []*protocol{&f.https, &f.rpc} {
+	for _, p := range protocols {
 		if p.certificate != nil {
 			found[p.CertFile] = parseDER(p.certificate.Certificate)
 		}

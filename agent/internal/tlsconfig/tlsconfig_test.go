@@ -153,6 +153,23 @@ func TestWhichAuthoritiesAreRead(t *testing.T) {
 	}
 }
 
+func TestFilesHaveThoseOfGRPCIfItIsServed(t *testing.T) {
+	c := config.Default()
+	c.TLS.GRPC = testca.New(t).Issue("localhost")
+	for _, served := range []bool{false, true} {
+		if served {
+			c.GRPC.TLSAddrs = make([]config.Addr, 1)
+		}
+		m, err := New(c, nil)
+		check(t, err)
+		for _, path := range []string{c.TLS.GRPC.CertFile, c.TLS.GRPC.CAFile} {
+			if listed := len(m.Files()[path]) == 1; listed != served {
+				t.Errorf("served: %t, but %s is listed: %t", served, path, listed)
+			}
+		}
+	}
+}
+
 func TestWhatAServerMustShow(t *testing.T) {
 	ca := testca.New(t)
 	byChain := config.TLSProtocol{CAPath: filepath.Dir(ca.File), VerifyOutgoing: true}
