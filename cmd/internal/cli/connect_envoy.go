@@ -224,7 +224,7 @@ func (r *envoyRun) askGRPCAddr(ctx context.Context, t *terminal) (string, error)
 		XDS struct{ Ports struct{ Plaintext, TLS int } } `json:"xDS"`
 	}
 	err := r.http.call(ctx, request{method: http.MethodGet, path: "/v1/agent/self"}, &self)
-	if status, ok := errors.AsType[api.StatusError](err); ok && status.Code == http.StatusForbidden {
+	if statusOf(err) == http.StatusForbidden {
 		t.warnf("Warning: the token may not ask the agent for its gRPC port, so %s is assumed. Set -grpc-addr, or grant agent:read.", defaultGRPCAddr)
 		return defaultGRPCAddr, nil
 	}

@@ -3,7 +3,6 @@ package cli
 import (
 	"cmp"
 	"context"
-	"errors"
 	"net/http"
 	"slices"
 	"strings"
@@ -71,7 +70,7 @@ func (e *exposure) run(ctx context.Context, t *terminal, client *api.Client, _ [
 
 func (e *exposure) addListener(ctx context.Context, t *terminal, entries *api.ConfigEntries) error {
 	found, _, err := entries.Get(api.IngressGateway, e.gateway, e.http.query(ctx))
-	if status, ok := errors.AsType[api.StatusError](err); err != nil && (!ok || status.Code != http.StatusNotFound) {
+	if err != nil && statusOf(err) != http.StatusNotFound {
 		return failf("Error fetching existing ingress gateway configuration: %w", err)
 	}
 	entry, exists := found.(*api.IngressGatewayConfigEntry)

@@ -2,15 +2,12 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"net/url"
 	"slices"
 	"strings"
 	"time"
-
-	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/agent"
 )
@@ -58,7 +55,7 @@ func diagnose(ctx context.Context, d *databaseFlags, opts agent.DiagnoseOptions,
 	defer cancel()
 	params := url.Values{"expiry": {opts.CertificateNotice.String()}}
 	err = d.agent.call(asking, request{method: http.MethodGet, path: "/v1/muster/doctor", params: params}, &diagnosis)
-	if _, refused := errors.AsType[api.StatusError](err); err == nil || refused {
+	if err == nil || statusOf(err) != 0 {
 		return diagnosis, err
 	}
 	address, cause := unreachable(err)

@@ -5,6 +5,8 @@ import (
 	"fmt"
 	"net"
 	"net/url"
+
+	"github.com/hashicorp/consul/api"
 )
 
 // A failure is an error that is worded for the terminal and chooses the exit code.
@@ -70,6 +72,12 @@ func unreachable(err error) (address string, cause error) {
 		return request.URL, dial.Err
 	}
 	return target.Scheme + "://" + target.Host, dial.Err
+}
+
+// statusOf returns the HTTP status that the agent refused with, or 0 for any other error and for nil.
+func statusOf(err error) int {
+	refusal, _ := errors.AsType[api.StatusError](err)
+	return refusal.Code
 }
 
 // queryFailed words the failure of a plain read.

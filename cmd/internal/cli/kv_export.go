@@ -3,14 +3,12 @@ package cli
 import (
 	"context"
 	"encoding/base64"
-	"errors"
 	"net/http"
 	"net/url"
 	"strings"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
-	"github.com/hashicorp/consul/api"
 
 	"github.com/muster/muster/store"
 )
@@ -55,7 +53,7 @@ type exporter struct {
 // exportTree takes a tree that is too large for one answer a folder or a key at a time.
 func (e *exporter) exportTree(ctx context.Context, prefix string) error {
 	err := e.export(ctx, prefix, url.Values{"recurse": {""}})
-	if status, _ := errors.AsType[api.StatusError](err); status.Code != http.StatusRequestEntityTooLarge {
+	if statusOf(err) != http.StatusRequestEntityTooLarge {
 		return err
 	}
 	e.inParts = true
@@ -93,7 +91,7 @@ func (e *exporter) export(ctx context.Context, key string, params url.Values) er
 // get leaves the answer empty if nothing matches.
 func (e *exporter) get(ctx context.Context, key string, params url.Values, answer any) error {
 	err := e.agent.call(ctx, request{method: http.MethodGet, path: "/v1/kv/" + key, params: params}, answer)
-	if status, _ := errors.AsType[api.StatusError](err); status.Code == http.StatusNotFound {
+	if statusOf(err) == http.StatusNotFound {
 		return nil
 	}
 	return err

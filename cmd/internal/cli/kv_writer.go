@@ -37,7 +37,7 @@ func (w *keyWriter) writeAll(ctx context.Context, pairs []storedPair) error {
 	for limit := maxBatchKeys; len(rest) > 0; {
 		batch := rest[:batchLength(rest, limit)]
 		err := w.write(ctx, batch)
-		if status, ok := errors.AsType[api.StatusError](err); ok && status.Code == http.StatusRequestEntityTooLarge && len(batch) > 1 {
+		if statusOf(err) == http.StatusRequestEntityTooLarge && len(batch) > 1 {
 			limit = len(batch) / 2 // this agent's limits are lower
 			continue
 		}

@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"errors"
 	"strings"
 
 	"github.com/go-json-experiment/json/jsontext"
@@ -67,7 +66,7 @@ func follow(ctx context.Context, t *terminal, c *api.Client, w config.Watch) err
 	// An agent that goes away later is waited for, but a wrong address should fail now.
 	// Any answer will do, even a refusal.
 	_, err := c.Status().LeaderWithQueryOptions(new(api.QueryOptions).WithContext(ctx))
-	if _, answered := errors.AsType[api.StatusError](err); err != nil && !answered && ctx.Err() == nil {
+	if err != nil && statusOf(err) == 0 && ctx.Err() == nil {
 		return queryFailed(err)
 	}
 	log := hclog.New(&hclog.LoggerOptions{Name: "watch", Output: t.stderr})
