@@ -42,22 +42,6 @@ func (c aclCall) delete(kind, id string) error {
 	return c.call(request{method: http.MethodDelete, path: "/v1/acl/" + kind + "/" + id}, nil)
 }
 
-// require refuses a command line that leaves one of these flags empty.
-func (f *flags) require(names ...string) error {
-	for _, name := range names {
-		if f.Lookup(name).Value.String() == "" {
-			return failf("Missing required '-%s' flag", name)
-		}
-	}
-	return nil
-}
-
-func setIfGiven[T any](f *flags, name string, field *T, value T) {
-	if f.given(name) {
-		*field = value
-	}
-}
-
 // acl declares the flags that reach the servers, and makes an action of run.
 func (f *flags) acl(run func(c aclCall, args []string) error) action {
 	h := f.server()

@@ -70,12 +70,8 @@ func policyFields(f *flags) func(*terminal, *api.ACLPolicy) error {
 	rules := f.String("rules", "", "The `rules` in HCL or JSON, @FILE, or - for standard input.")
 	datacenters := f.list("valid-datacenter", "A `datacenter` in which the policy applies. Default: all.")
 	return func(t *terminal, policy *api.ACLPolicy) (err error) {
-		if f.given("description") {
-			policy.Description = *description
-		}
-		if f.given("valid-datacenter") {
-			policy.Datacenters = *datacenters
-		}
+		setIfGiven(f, "description", &policy.Description, *description)
+		setIfGiven(f, "valid-datacenter", &policy.Datacenters, *datacenters)
 		if f.given("rules") {
 			if policy.Rules, err = t.textArg(*rules); err != nil {
 				return failf("Error loading rules: %w", err)
@@ -88,8 +84,8 @@ func policyFields(f *flags) func(*terminal, *api.ACLPolicy) error {
 func policyCreate(f *flags) action {
 	name, fill, out := f.String("name", "", "The policy's `name`. Required."), policyFields(f), f.aclOutput()
 	return f.acl(func(c aclCall, _ []string) error {
-		if *name == "" {
-			return failf("Missing required '-name' flag")
+		if err := f.require("name"); err != nil {
+			return err
 		}
 		policy := &api.ACLPolicy{Name: *name}
 		if err := fill(c.terminal, policy); err != nil {

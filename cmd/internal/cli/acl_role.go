@@ -45,8 +45,8 @@ func roleCreate(f *flags) action {
 	f.StringVar(&role.Name, "name", "", "The role's `name`. Required.")
 	f.StringVar(&role.Description, "description", "", "What the role is for, as `text`.")
 	return f.acl(func(c aclCall, _ []string) error {
-		if role.Name == "" {
-			return failf("Missing required '-name' flag")
+		if err := f.require("name"); err != nil {
+			return err
 		}
 		if err := given.expandIDs(c); err != nil {
 			return err
@@ -79,9 +79,7 @@ func roleUpdate(f *flags) action {
 		if *noMerge {
 			role = &api.ACLRole{ID: role.ID, Name: role.Name}
 		}
-		if f.given("description") {
-			role.Description = *description
-		}
+		setIfGiven(f, "description", &role.Description, *description)
 		if len(replacing) > 0 {
 			role.TemplatedPolicies = replacing
 		}

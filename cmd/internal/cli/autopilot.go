@@ -2,7 +2,6 @@ package cli
 
 import (
 	"context"
-	"flag"
 	"maps"
 	"slices"
 	"strconv"
@@ -71,26 +70,14 @@ func autopilotFlags(f *flags) func(*api.AutopilotConfiguration) {
 	zoneTag := f.String("redundancy-zone-tag", "", "Stored, but acted on only by Consul Enterprise.")
 	versionTag := f.String("upgrade-version-tag", "", "Stored, but acted on only by Consul Enterprise.")
 	return func(conf *api.AutopilotConfiguration) {
-		f.Visit(func(given *flag.Flag) {
-			switch given.Name {
-			case "cleanup-dead-servers":
-				conf.CleanupDeadServers = *cleanup
-			case "last-contact-threshold":
-				conf.LastContactThreshold = api.NewReadableDuration(*lastContact)
-			case "max-trailing-logs":
-				conf.MaxTrailingLogs = *trailing
-			case "min-quorum":
-				conf.MinQuorum = *quorum
-			case "server-stabilization-time":
-				conf.ServerStabilizationTime = api.NewReadableDuration(*stabilization)
-			case "disable-upgrade-migration":
-				conf.DisableUpgradeMigration = *noMigration
-			case "redundancy-zone-tag":
-				conf.RedundancyZoneTag = *zoneTag
-			case "upgrade-version-tag":
-				conf.UpgradeVersionTag = *versionTag
-			}
-		})
+		setIfGiven(f, "cleanup-dead-servers", &conf.CleanupDeadServers, *cleanup)
+		setIfGiven(f, "last-contact-threshold", &conf.LastContactThreshold, api.NewReadableDuration(*lastContact))
+		setIfGiven(f, "max-trailing-logs", &conf.MaxTrailingLogs, *trailing)
+		setIfGiven(f, "min-quorum", &conf.MinQuorum, *quorum)
+		setIfGiven(f, "server-stabilization-time", &conf.ServerStabilizationTime, api.NewReadableDuration(*stabilization))
+		setIfGiven(f, "disable-upgrade-migration", &conf.DisableUpgradeMigration, *noMigration)
+		setIfGiven(f, "redundancy-zone-tag", &conf.RedundancyZoneTag, *zoneTag)
+		setIfGiven(f, "upgrade-version-tag", &conf.UpgradeVersionTag, *versionTag)
 	}
 }
 

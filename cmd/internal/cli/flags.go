@@ -111,6 +111,23 @@ func (f *flags) given(name string) bool {
 	return found
 }
 
+// require refuses a command line that leaves one of these flags empty.
+func (f *flags) require(names ...string) error {
+	for _, name := range names {
+		if f.Lookup(name).Value.String() == "" {
+			return failf("Missing required '-%s' flag", name)
+		}
+	}
+	return nil
+}
+
+// setIfGiven leaves the field as it is unless the command line set the flag.
+func setIfGiven[T any](f *flags, name string, field *T, value T) {
+	if f.given(name) {
+		*field = value
+	}
+}
+
 // anyOwnGiven reports whether the command line set a flag other than those that reach the agent.
 func (f *flags) anyOwnGiven() bool {
 	found := false
