@@ -30,32 +30,6 @@ func (o aclOutput) print(t *terminal, v any, pretty func()) error {
 	return nil
 }
 
-// A record prints labelled lines, with the values in one column.
-type record struct {
-	*terminal
-	indent string
-	width  int
-}
-
-func (r record) field(label string, value any) {
-	r.printf("%s%-*s%s", r.indent, r.width, label+":", printable(fmt.Sprint(value)))
-}
-
-func (r record) fieldIfSet(label, value string) {
-	if value != "" {
-		r.field(label, value)
-	}
-}
-
-func (r record) section(title string, lines []string) {
-	if len(lines) > 0 {
-		r.printf("%s%s:", r.indent, title)
-	}
-	for _, line := range lines {
-		r.printf("%s   %s", r.indent, printable(line))
-	}
-}
-
 func (r record) grants(g grants) {
 	link := func(l *api.ACLLink) string { return l.ID + " - " + l.Name }
 	r.section("Policies", mapped(g.policies, link))
@@ -75,14 +49,6 @@ func (r record) grants(g grants) {
 		templates = append(templates, "   Datacenters: "+cmp.Or(strings.Join(p.Datacenters, ", "), "all"))
 	}
 	r.section("Templated Policies", templates)
-}
-
-func mapped[From, To any](items []From, convert func(From) To) []To {
-	converted := make([]To, len(items))
-	for i, item := range items {
-		converted[i] = convert(item)
-	}
-	return converted
 }
 
 func (o aclOutput) writeMeta(r record, hash []byte, created, modified uint64) {

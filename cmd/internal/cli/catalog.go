@@ -83,15 +83,6 @@ func nodeRows(nodes []*api.Node, detailed bool) [][]string {
 	return rows
 }
 
-// joinPairs lists a map as key=value, by key.
-func joinPairs(m map[string]string, separator string) string {
-	var pairs []string
-	for _, key := range slices.Sorted(maps.Keys(m)) {
-		pairs = append(pairs, key+"="+m[key])
-	}
-	return strings.Join(pairs, separator)
-}
-
 func catalogServices(f *flags) action {
 	h := f.server()
 	node := f.String("node", "", "List only the services on the node of this `name` or ID.")

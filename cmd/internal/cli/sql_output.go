@@ -48,14 +48,6 @@ func cellText(value any) string {
 	return fmt.Sprint(value)
 }
 
-func cellTexts(values []any) []string {
-	cells := make([]string, len(values))
-	for i, v := range values {
-		cells[i] = cellText(v)
-	}
-	return cells
-}
-
 // maxTableRows bounds a table, which has to be held until the widths of its columns are known.
 const maxTableRows = 100_000
 
@@ -73,7 +65,7 @@ func (r *tableResult) WriteRow(values []any) error {
 	if len(r.rows) > maxTableRows {
 		return fmt.Errorf("a table has at most %d rows: add a LIMIT, or use -format=csv or json", maxTableRows)
 	}
-	r.rows = append(r.rows, cellTexts(values))
+	r.rows = append(r.rows, mapped(values, cellText))
 	return nil
 }
 
@@ -82,15 +74,9 @@ func (r *tableResult) finish() error { return r.t.printTable(r.rows) }
 type csvResult struct{ out *csv.Writer }
 
 func (r csvResult) WriteHeader(columns []string) error { return r.write(columns) }
-func (r csvResult) WriteRow(values []any) error        { return r.write(cellTexts(values)) }
+func (r csvResult) WriteRow(values []any) error        { return r.write(mapped(values, cellText)) }
 
-func (r csvResult) write(cells []string) error {
-	safe := make([]string, len(cells))
-	for i, cell := range cells {
-		safe[i] = withoutFormula(cell)
-	}
-	return r.out.Write(safe)
-}
+func (r csvResult) write(cells []string) error { return r.out.Write(mapped(cells, withoutFormula)) }
 
 // withoutFormula puts an apostrophe before text that a spreadsheet would run. A signed number stays a number.
 func withoutFormula(cell string) string {

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"fmt"
 	"io"
+	"maps"
+	"slices"
 	"strconv"
 	"strings"
 	"text/tabwriter"
@@ -50,11 +52,7 @@ func (t *terminal) printTable(rows [][]string) error { return t.printColumns(row
 func (t *terminal) printColumns(rows [][]string, gap int) error {
 	w := tabwriter.NewWriter(t.stdout, 0, 0, gap, ' ', 0)
 	for _, row := range rows {
-		cells := make([]string, len(row))
-		for i, cell := range row {
-			cells[i] = printable(cell)
-		}
-		fmt.Fprintln(w, strings.Join(cells, "\t"))
+		fmt.Fprintln(w, strings.Join(mapped(row, printable), "\t"))
 	}
 	return w.Flush()
 }
@@ -65,4 +63,21 @@ func printable(text string) string {
 		return strconv.Quote(text)
 	}
 	return text
+}
+
+// joinPairs lists a map as key=value, by key.
+func joinPairs(m map[string]string, separator string) string {
+	var pairs []string
+	for _, key := range slices.Sorted(maps.Keys(m)) {
+		pairs = append(pairs, key+"="+m[key])
+	}
+	return strings.Join(pairs, separator)
+}
+
+func mapped[From, To any](items []From, convert func(From) To) []To {
+	converted := make([]To, len(items))
+	for i, item := range items {
+		converted[i] = convert(item)
+	}
+	return converted
 }
