@@ -69,14 +69,11 @@ func configRestore(f *flags) action {
 		if *version == "" {
 			return failf("Must specify the -version parameter")
 		}
-		condition, err := cas.forWrite()
+		params, err := cas.forWrite()
 		if err != nil {
 			return err
 		}
-		params := url.Values{"version": {*version}}
-		if condition.Has("cas") {
-			params.Set("cas", condition.Get("cas"))
-		}
+		params.Set("version", *version)
 		var written bool
 		if err := h.call(ctx, request{method: http.MethodPut, path: name.versionsPath(), params: params}, &written); err != nil {
 			return failf("Error restoring config entry %s: %w", name, err)

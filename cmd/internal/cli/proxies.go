@@ -20,10 +20,7 @@ func proxiesCommand() command {
 func proxiesList(f *flags) action {
 	h := f.http()
 	format := f.choice("format", "The output `format`.", "pretty", "json")
-	return func(ctx context.Context, t *terminal, args []string) error {
-		if err := checkArgs(args, 0, 0); err != nil {
-			return err
-		}
+	return func(ctx context.Context, t *terminal, _ []string) error {
 		var proxies []store.LocalProxy
 		if err := h.call(ctx, request{method: http.MethodGet, path: "/v1/muster/proxies"}, &proxies); err != nil {
 			return failf("Error listing proxies: %w", err)
