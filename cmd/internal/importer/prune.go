@@ -16,8 +16,8 @@ type extra struct {
 	removal Request
 	// kept is why it must stay, if it must.
 	kept string
-	// loosening is tried when extras hold on to each other, so that none can go first.
-	loosening *Request
+	// unlink drops its references. It is sent when extras refer to each other, so that none can go first.
+	unlink *Request
 }
 
 func deletion(path string) Request { return Request{Method: http.MethodDelete, Path: path} }
@@ -166,7 +166,7 @@ func (r *run) remove(ctx context.Context, kind Kind, extras []extra) error {
 			}
 		}
 		stuck := len(refused) == len(pending)
-		if pending = refused; stuck && !r.loosen(ctx, pending) {
+		if pending = refused; stuck && !r.breakCycles(ctx, pending) {
 			break
 		}
 	}
@@ -176,12 +176,12 @@ func (r *run) remove(ctx context.Context, kind Kind, extras []extra) error {
 	return nil
 }
 
-// loosen reports whether it has changed anything. It tries each extra once.
-func (r *run) loosen(ctx context.Context, extras []*extra) (changed bool) {
+// breakCycles reports whether it has changed anything. It tries each extra once.
+func (r *run) breakCycles(ctx context.Context, extras []*extra) (changed bool) {
 	for _, e := range extras {
-		if e.loosening != nil {
-			changed = r.send(ctx, *e.loosening) == nil || changed
-			e.loosening = nil
+		if e.unlink != nil {
+			changed = r.send(ctx, *e.unlink) == nil || changed
+			e.unlink = nil
 		}
 	}
 	return changed

@@ -29,11 +29,11 @@ func (r *run) extraEntries(ctx context.Context) (extras []extra, err error) {
 		}
 		for _, e := range entries {
 			name := kind + "/" + cmp.Or(e.Name, kind) // the mesh entry has no name
-			loosening, err := withoutFailover(e)
+			unlink, err := withoutFailover(e)
 			if err != nil {
 				return nil, err
 			}
-			extras = append(extras, extra{name: name, removal: deletion("/v1/config/" + name), loosening: loosening})
+			extras = append(extras, extra{name: name, removal: deletion("/v1/config/" + name), unlink: unlink})
 		}
 	}
 	return extras, nil

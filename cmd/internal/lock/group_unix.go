@@ -17,7 +17,7 @@ const watchdogScript = `read _; kill -s KILL -- "-$1"`
 type group struct {
 	id       int
 	watchdog *exec.Cmd // nil on a system without a shell
-	lifeline io.Closer // the watchdog's input, kept from the garbage collector
+	input    io.Closer // the watchdog's; kept here, or the garbage collector would close it
 }
 
 func startGroup(cmd *exec.Cmd) (*group, error) {
@@ -31,14 +31,14 @@ func startGroup(cmd *exec.Cmd) (*group, error) {
 	watchdog := exec.Command("/bin/sh", "-c", watchdogScript, "muster-lock-watchdog", strconv.Itoa(g.id))
 	watchdog.SysProcAttr = &syscall.SysProcAttr{Setsid: true}
 	// The command is running by now, and goes on without a watchdog if none can start.
-	lifeline, err := watchdog.StdinPipe()
+	input, err := watchdog.StdinPipe()
 	if err != nil {
 		return g, nil
 	}
 	if err := watchdog.Start(); err != nil {
 		return g, nil
 	}
-	g.watchdog, g.lifeline = watchdog, lifeline
+	g.watchdog, g.input = watchdog, input
 	return g, nil
 }
 

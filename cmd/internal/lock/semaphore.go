@@ -29,8 +29,8 @@ type roster struct {
 	Holders map[string]bool
 }
 
-// A tally is the semaphore's keys at one index.
-type tally struct {
+// A semaphoreState is the semaphore's keys at one index.
+type semaphoreState struct {
 	roster                        // live holders only
 	rosterIndex uint64            // zero if there is no roster yet
 	contenders  map[string]uint64 // ModifyIndex by session
@@ -40,60 +40,60 @@ type tally struct {
 func (semaphore) behavior() string { return api.SessionBehaviorDelete }
 
 func (s semaphore) look(q *api.QueryOptions, session string) (view, error) {
-	t, err := s.read(q)
+	state, err := s.read(q)
 	if err != nil {
 		return view{}, err
 	}
-	v := view{index: t.index}
-	written, entered := t.contenders[session]
+	v := view{index: state.index}
+	written, entered := state.contenders[session]
 	switch {
-	case t.Holders[session]:
+	case state.Holders[session]:
 		v.held, v.token = true, written
-	case t.Limit != s.limit:
-		return view{}, conflictError{fmt.Errorf("semaphore limit conflict (lock: %d, local: %d)", t.Limit, s.limit)}
+	case state.Limit != s.limit:
+		return view{}, conflictError{fmt.Errorf("semaphore limit conflict (lock: %d, local: %d)", state.Limit, s.limit)}
 	case !entered:
 		v.claim = func(ctx context.Context) (bool, error) { return s.enter(ctx, session) }
-	case len(t.Holders) < t.Limit:
-		v.claim = func(ctx context.Context) (bool, error) { return s.admit(ctx, session, t) }
+	case len(state.Holders) < state.Limit:
+		v.claim = func(ctx context.Context) (bool, error) { return s.admit(ctx, session, state) }
 	}
 	return v, nil
 }
 
-func (s semaphore) read(q *api.QueryOptions) (tally, error) {
+func (s semaphore) read(q *api.QueryOptions) (semaphoreState, error) {
 	folder, _ := path.Split(s.key)
 	pairs, meta, err := s.client.KV().List(folder, q)
 	if err != nil {
-		return tally{}, fmt.Errorf("failed to read prefix: %w", err)
+		return semaphoreState{}, fmt.Errorf("failed to read prefix: %w", err)
 	}
-	t := tally{roster: roster{Limit: s.limit}, contenders: map[string]uint64{}, index: meta.LastIndex}
+	state := semaphoreState{roster: roster{Limit: s.limit}, contenders: map[string]uint64{}, index: meta.LastIndex}
 	for _, pair := range pairs {
 		if pair.Key == s.key {
-			if err := t.setRoster(pair); err != nil {
-				return tally{}, conflictError{err}
+			if err := state.setRoster(pair); err != nil {
+				return semaphoreState{}, conflictError{err}
 			}
 		} else if pair.Session != "" {
-			t.contenders[pair.Session] = pair.ModifyIndex
+			state.contenders[pair.Session] = pair.ModifyIndex
 		}
 	}
 	live := map[string]bool{}
-	for holder := range t.Holders {
-		if _, ok := t.contenders[holder]; ok {
+	for holder := range state.Holders {
+		if _, ok := state.contenders[holder]; ok {
 			live[holder] = true
 		}
 	}
-	t.Holders = live
-	return t, nil
+	state.Holders = live
+	return state, nil
 }
 
-func (t *tally) setRoster(pair *api.KVPair) error {
+func (state *semaphoreState) setRoster(pair *api.KVPair) error {
 	if pair.Flags != api.SemaphoreFlagValue {
 		return api.ErrSemaphoreConflict
 	}
-	t.rosterIndex = pair.ModifyIndex
+	state.rosterIndex = pair.ModifyIndex
 	if len(pair.Value) == 0 {
 		return nil
 	}
-	if err := json.Unmarshal(pair.Value, &t.roster, json.MatchCaseInsensitiveNames(true)); err != nil {
+	if err := json.Unmarshal(pair.Value, &state.roster, json.MatchCaseInsensitiveNames(true)); err != nil {
 		return fmt.Errorf("lock decoding failed: %w", err)
 	}
 	return nil
@@ -108,15 +108,15 @@ func (s semaphore) enter(ctx context.Context, session string) (bool, error) {
 	return entered, nil
 }
 
-func (s semaphore) admit(ctx context.Context, session string, t tally) (bool, error) {
-	next := roster{t.Limit, maps.Clone(t.Holders)}
+func (s semaphore) admit(ctx context.Context, session string, state semaphoreState) (bool, error) {
+	next := roster{state.Limit, maps.Clone(state.Holders)}
 	next.Holders[session] = true
 	value, err := json.Marshal(next)
 	if err != nil {
 		return false, err
 	}
 	ok, _, _, err := s.client.KV().Txn(api.KVTxnOps{
-		{Verb: api.KVCAS, Key: s.key, Flags: api.SemaphoreFlagValue, Value: value, Index: t.rosterIndex},
+		{Verb: api.KVCAS, Key: s.key, Flags: api.SemaphoreFlagValue, Value: value, Index: state.rosterIndex},
 		{Verb: api.KVLock, Key: s.contenderKey(session), Flags: api.SemaphoreFlagValue, Value: []byte(admitted), Session: session},
 	}, new(api.QueryOptions).WithContext(ctx))
 	if err != nil {
@@ -136,16 +136,16 @@ func (s semaphore) release(ctx context.Context, session string) error {
 
 // tidy drops dead holders from the roster, and the roster itself if none is left.
 func (s semaphore) tidy(ctx context.Context) error {
-	t, err := s.read(reading(ctx))
-	if err != nil || t.rosterIndex == 0 {
+	state, err := s.read(reading(ctx))
+	if err != nil || state.rosterIndex == 0 {
 		return err
 	}
-	pair := &api.KVPair{Key: s.key, Flags: api.SemaphoreFlagValue, ModifyIndex: t.rosterIndex}
-	if len(t.Holders) == 0 {
+	pair := &api.KVPair{Key: s.key, Flags: api.SemaphoreFlagValue, ModifyIndex: state.rosterIndex}
+	if len(state.Holders) == 0 {
 		_, _, err = s.client.KV().DeleteCAS(pair, writing(ctx))
 		return err
 	}
-	if pair.Value, err = json.Marshal(t.roster); err != nil {
+	if pair.Value, err = json.Marshal(state.roster); err != nil {
 		return err
 	}
 	_, _, err = s.client.KV().CAS(pair, writing(ctx))

@@ -78,7 +78,7 @@ type route interface {
 	open(ctx context.Context, p *proxy) connector
 }
 
-// A connector takes an accepted connection and returns the two ends to join.
+// A connector takes an accepted connection and returns the two ends to relay between.
 type connector func(ctx context.Context, accepted net.Conn) (near, far net.Conn, err error)
 
 // A proxy serves under one identity.
@@ -170,7 +170,7 @@ func (p *proxy) listen(ctx context.Context, r route) error {
 		close(closed)
 	})
 	// Connections belong to ctx, and so outlive their listener.
-	p.tasks.Go(func() { p.accept(listening, listener, func(c net.Conn) { p.carry(ctx, c, connect) }) })
+	p.tasks.Go(func() { p.accept(listening, listener, func(c net.Conn) { p.serveConn(ctx, c, connect) }) })
 	p.log.Info("Started listener", "bind_addr", listener.Addr().String())
 	return nil
 }
@@ -196,11 +196,11 @@ func (p *proxy) accept(ctx context.Context, listener net.Listener, handle func(n
 	}
 }
 
-func (p *proxy) carry(ctx context.Context, accepted net.Conn, connect connector) {
+func (p *proxy) serveConn(ctx context.Context, accepted net.Conn, connect connector) {
 	defer accepted.Close()
 	near, far, err := connect(ctx, accepted)
 	if err == nil {
-		join(ctx, near, far)
+		relay(ctx, near, far)
 		return
 	}
 	level := hclog.Error

@@ -8,12 +8,12 @@ import (
 	"sync"
 )
 
-// join copies both ways until both are finished, one fails or ctx ends. The
+// relay copies both ways until both are finished, one fails or ctx ends. The
 // end of one direction is passed on, and the other goes on flowing.
-func join(ctx context.Context, a, b net.Conn) {
+func relay(ctx context.Context, a, b net.Conn) {
 	abort := func() {
-		sever(a)
-		sever(b)
+		closeNow(a)
+		closeNow(b)
 	}
 	defer abort()
 	defer context.AfterFunc(ctx, abort)()
@@ -35,8 +35,8 @@ func closeWrite(c net.Conn) error {
 	return c.Close()
 }
 
-// sever closes c without TLS's farewell, which could block on a peer that does not read.
-func sever(c net.Conn) {
+// closeNow closes c without TLS's close_notify, which could block on a peer that does not read.
+func closeNow(c net.Conn) {
 	if secure, ok := c.(*tls.Conn); ok {
 		c = secure.NetConn()
 	}
