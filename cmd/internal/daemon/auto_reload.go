@@ -9,8 +9,8 @@ import (
 	"github.com/muster/muster/cmd/internal/pause"
 )
 
-// filePollInterval is the time between two looks at the files. Looking works where the system's
-// notices do not: on network mounts, through links that are turned, and in folders that are replaced.
+// filePollInterval is the time between two polls of the files. Polling works where inotify and its like
+// do not: on network mounts, through symlinks that are repointed, and in folders that are replaced.
 const filePollInterval = 500 * time.Millisecond
 
 // watchFiles sends on edited when the files have changed and then been left alone for the coalesce
@@ -26,7 +26,7 @@ func watchFiles(ctx context.Context, settings config.AutoReload, changes func() 
 	running.Go(func() {
 		var last string
 		var due time.Time // zero once last has been reported, so that a faulty file is tried only once
-		for pause.For(ctx, filePollInterval); ctx.Err() == nil; pause.For(ctx, filePollInterval) {
+		for pause.For(ctx, filePollInterval) {
 			if now := changes(); now != last {
 				last, due = now, time.Now().Add(settings.CoalesceInterval)
 			}

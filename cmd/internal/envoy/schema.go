@@ -14,7 +14,7 @@ const typePrefix = "type.googleapis.com/envoy."
 // raw is a message in JSON. It stands where a user's messages are mixed with ours.
 type raw = jsontext.Value
 
-// encode takes one of the structs of this file.
+// encode takes one of the structs of this file, a string or a list of messages.
 func encode(message any) raw {
 	text, err := json.Marshal(message, jsontext.AllowInvalidUTF8(true))
 	if err != nil {

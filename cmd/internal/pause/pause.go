@@ -1,4 +1,4 @@
-// Package pause spaces out the requests of the commands that outlast an agent's failures.
+// Package pause has a sleep that a context can end, and the backoff of the commands that retry.
 package pause
 
 import (

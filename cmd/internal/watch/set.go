@@ -85,7 +85,7 @@ func start(ctx context.Context, client *api.Client, w config.Watch, log hclog.Lo
 	return r
 }
 
-// stopAll lets the handlers' times of grace run together.
+// stopAll cancels all before it waits for any, so that the handlers' grace periods overlap.
 func stopAll(watches []*runningWatch) {
 	for _, r := range watches {
 		r.cancel()
