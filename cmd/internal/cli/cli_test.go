@@ -49,6 +49,7 @@ func TestBadCommandLines(t *testing.T) {
 		code   int
 		stderr string
 	}{
+		{"intention check -bogus web db", 2, "-bogus"},
 		{"", 127, "Usage: muster <command>"},
 		{"frobnicate", 127, `muster has no command "frobnicate"`},
 		{"catalog", 1, "Usage: muster catalog <command>"},

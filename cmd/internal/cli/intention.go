@@ -210,10 +210,11 @@ func intentionGetCommand() command {
 
 func intentionCheckCommand() command {
 	return command{
-		name:    "check",
-		summary: "Says whether a connection would be allowed",
-		args:    "SRC DST",
-		help:    "The exit code is 0 if it is allowed, 1 if it is denied and 2 on an error.",
+		name:      "check",
+		summary:   "Says whether a connection would be allowed",
+		args:      "SRC DST",
+		help:      "The exit code is 0 if it is allowed, 1 if it is denied and 2 on an error.",
+		usageCode: 2,
 		setup: func(f *flags) action {
 			h := f.server()
 			return func(ctx context.Context, t *terminal, args []string) error {
