@@ -134,3 +134,15 @@ func TestMovingALeaseMovesItsChecks(t *testing.T) {
 	_, _, err = f.MoveLease(t.Context(), storetest.Anyone, "explicit")
 	storetest.WantRefusal(t, err, model.Conflict, "asked for port 9000")
 }
+
+func TestASidecarIsProbedAtAnIPv6Address(t *testing.T) {
+	for _, address := range []string{"2001:db8::1", "[2001:db8::1]"} {
+		f := storetest.Open(t)
+		d := storetest.WithSidecar("web")
+		d.Address = address
+		f.Register(d)
+		if got, want := probeOf(f, "service:web-sidecar-proxy:1").Definition.TCP, "[2001:db8::1]:21000"; got != want {
+			t.Errorf("the sidecar of a service at %s is probed at %s, want %s", address, got, want)
+		}
+	}
+}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"net"
 	"strconv"
+	"strings"
 
 	"github.com/muster/muster/store/internal/engine"
 	"github.com/muster/muster/store/internal/model"
@@ -69,7 +70,8 @@ func (r *probeRow) probe(self *model.Node) (Probe, error) {
 	}
 	d.ID, d.Token, d.OutputMaxSize = r.ID, r.Token, r.OutputLimit
 	if r.LeasedPort != 0 {
-		d.TCP, p.MeshService = net.JoinHostPort(d.TCP, strconv.Itoa(r.LeasedPort)), details.Proxy.DestinationServiceName
+		host := strings.Trim(d.TCP, "[]") // a service's IPv6 address may be registered in brackets
+		d.TCP, p.MeshService = net.JoinHostPort(host, strconv.Itoa(r.LeasedPort)), details.Proxy.DestinationServiceName
 	}
 	if r.ExposedPort != 0 {
 		reroute(d, net.JoinHostPort(exposedHost(r.ProxyAddress, details.Proxy.Config, self), strconv.Itoa(r.ExposedPort)))
