@@ -2,7 +2,6 @@ package local
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
 	"github.com/muster/muster/store/internal/model"
@@ -33,21 +32,6 @@ func (e *exposedPort) lease() Lease {
 		ServiceID: e.ProxyID, Service: e.ProxyName, Address: e.Address, Port: e.Port,
 		Automatic: e.CheckID != "", Path: e.Path, CheckID: e.CheckID,
 	}
-}
-
-// validateExposedPaths is not part of the catalog's validation, which has to take what is stored.
-func validateExposedPaths(paths []model.ExposePath) error {
-	taken := map[int]bool{}
-	for i, p := range paths {
-		if taken[p.ListenerPort] {
-			return model.Errorf(model.Invalid, "Invalid proxy: Proxy.Expose.Paths[%d]: another path already has the ListenerPort %d", i, p.ListenerPort)
-		}
-		if !slices.Contains([]string{"", "http", "http2"}, strings.ToLower(p.Protocol)) {
-			return model.Errorf(model.Invalid, "Invalid proxy: Proxy.Expose.Paths[%d]: Protocol %q must be http or http2", i, p.Protocol)
-		}
-		taken[p.ListenerPort] = true
-	}
-	return nil
 }
 
 // networkOf returns the proxy's ID if it may not listen at the address that it is registered with.

@@ -116,11 +116,6 @@ func (d *ServiceDefinition) resolveAlone() (r *registration, err error) {
 	if err := cmp.Or(catalog.CheckServiceLimits(s), catalog.ValidateService(s)); err != nil {
 		return nil, err
 	}
-	if s.Kind == model.ConnectProxy {
-		if err := validateExposedPaths(s.Proxy.Expose.Paths); err != nil {
-			return nil, err
-		}
-	}
 	if d.Weights != nil {
 		if err := catalog.ValidateWeights(*d.Weights); err != nil {
 			return nil, err
