@@ -130,6 +130,12 @@ func entryRight(kind, name string, access model.Access) (right model.Right, need
 	return model.Right{Resource: model.ServiceResource, Name: name, Access: access}, true
 }
 
+// MayReadEntry reports whether the caller may read the entry, whether or not there is one.
+func MayReadEntry(tx *engine.Reader, kind, name string) bool {
+	right, needed := entryRight(kind, name, model.ReadAccess)
+	return !needed || tx.May(right)
+}
+
 func requireEntryWrite(c *engine.Rights, kind, name string) error {
 	right, _ := entryRight(kind, name, model.WriteAccess) // every write needs one
 	return c.Require(right)

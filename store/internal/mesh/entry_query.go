@@ -35,9 +35,6 @@ func (q ConfigEntries) Read(tx *engine.ReadTx) ([]ConfigEntry, error) {
 		}
 		return sqlite.SelectAs(tx.Conn, entryIn(tx.Reader), `SELECT * FROM config_entries WHERE kind = ? AND name = ?`, q.Kind, q.Name)
 	}
-	visible := func(r *entryRow) bool {
-		right, needed := entryRight(r.Kind, r.Name, model.ReadAccess)
-		return !needed || tx.May(right)
-	}
+	visible := func(r *entryRow) bool { return MayReadEntry(tx.Reader, r.Kind, r.Name) }
 	return sqlite.SelectVisibleAs(tx.Conn, visible, entryIn(tx.Reader), `SELECT * FROM config_entries WHERE kind = ? ORDER BY name`, q.Kind)
 }

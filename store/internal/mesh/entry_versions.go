@@ -28,12 +28,6 @@ const (
 
 var anyVersion = engine.UnindexedKind("entry versions").Named("")
 
-// MayReadEntry reports whether the caller may read the entry, whether or not there is one.
-func MayReadEntry(tx *engine.Reader, kind, name string) bool {
-	right, needed := entryRight(kind, name, model.ReadAccess)
-	return !needed || tx.May(right)
-}
-
 // versioned runs what writes or deletes an entry, and keeps the outcome as a version if that differs.
 func versioned(tx *engine.Tx, kind, name string, change func() error) error {
 	if tx.Attribution() == nil {
