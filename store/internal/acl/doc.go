@@ -1,2 +1,3 @@
-// Package acl holds tokens, policies and roles. What their rules allow is decided above the store.
+// Package acl holds tokens, policies, roles, auth methods and binding rules. What a policy's rules
+// allow is decided above the store.
 package acl

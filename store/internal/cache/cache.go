@@ -23,7 +23,7 @@ type Key struct {
 // topics that the answer, or the error, has depended on. The cache keeps that slice.
 type loadFunc func() (*Answer, []Topic, error)
 
-// A entry is one reading of one query, shared by everyone who asks until a topic of it changes.
+// An entry is one reading of one query, shared by everyone who asks until a topic of it changes.
 type entry struct {
 	key Key
 
@@ -48,7 +48,7 @@ type entry struct {
 	idle   *list.Element
 }
 
-// An Cache shares answers between readers, and wakes their watchers. Its methods may be called
+// A Cache shares answers between readers, and wakes their watchers. Its methods may be called
 // concurrently, but one commit ends before the next begins.
 type Cache struct {
 	// failure returns why commits may have missed the disk, or nil.

@@ -69,6 +69,7 @@ type serviceDetails struct {
 
 var defaultWeights = model.Weights{Passing: 1, Warning: 1}
 
+// NewServiceColumns gives equal services equal columns. It drops the Proxy of a plain service.
 func NewServiceColumns(s *model.Service) (c ServiceColumns, err error) {
 	c = ServiceColumns{ID: s.ID, Name: s.Name, Kind: string(s.Kind), Address: s.Address, Port: s.Port}
 	d := serviceDetails{

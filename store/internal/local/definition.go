@@ -81,7 +81,7 @@ type CheckDefinition struct {
 }
 
 // Type returns the type of check that d defines, or "" if it names no target. Of several
-// targets, the first in this order counts.
+// targets, the one that [model.CheckTarget.Type] tries first counts.
 func (d *CheckDefinition) Type() string {
 	t := model.CheckTarget{
 		TTL: d.TTL, HTTP: d.HTTP, TCP: d.TCP, UDP: d.UDP, GRPC: d.GRPC, H2PING: d.H2PING, ScriptArgs: d.ScriptArgs,

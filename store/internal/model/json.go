@@ -15,6 +15,8 @@ func ToJSON(value any) (string, error) {
 	return string(text), nil
 }
 
+// FromJSON decodes a stored column. An empty text, object or array leaves value as it is, and any
+// failure is a [ProgramError].
 func FromJSON(text string, value any) error {
 	if text == "{}" || text == "[]" || text == "" {
 		return nil

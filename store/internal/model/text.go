@@ -13,6 +13,7 @@ func Truncate(text string, limit int) string {
 	return strings.ToValidUTF8(text[:limit], "")
 }
 
+// NotInPlainName reports whether r is anything but an ASCII letter, a digit, a dash or an underscore.
 func NotInPlainName(r rune) bool {
 	return (r < 'a' || r > 'z') && (r < 'A' || r > 'Z') && (r < '0' || r > '9') && r != '-' && r != '_'
 }
@@ -40,6 +41,7 @@ func FoldCase(name string) string {
 // limit, it keeps a request out of the log, and is not applied to what is stored.
 const MaxNameLength = 2048
 
+// CheckNameLength refuses a name past [MaxNameLength], in an error that starts with field.
 func CheckNameLength(field, name string) error {
 	if len(name) > MaxNameLength {
 		return Errorf(TooLarge, "%s is too long (%d > %d bytes)", field, len(name), MaxNameLength)
