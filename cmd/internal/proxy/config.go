@@ -48,7 +48,10 @@ type Address struct{ network, address string }
 // TCP returns the address for "host:port".
 func TCP(hostPort string) Address { return Address{"tcp", hostPort} }
 
-func hostPort(host string, port int) Address { return TCP(net.JoinHostPort(host, strconv.Itoa(port))) }
+// hostPort takes an IPv6 address with or without brackets, as a registration may have either.
+func hostPort(host string, port int) Address {
+	return TCP(net.JoinHostPort(strings.Trim(host, "[]"), strconv.Itoa(port)))
+}
 
 func (a Address) String() string { return a.address }
 

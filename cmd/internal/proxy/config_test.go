@@ -28,6 +28,10 @@ func TestConfigOf(t *testing.T) {
 				"local_service_address":"app:81","local_connect_timeout_ms":50,"handshake_timeout_ms":2000000,"protocol":"http"}}`,
 			want: Config{Public: &Public{TCP("[::1]:8443"), TCP("app:81"), 50 * time.Millisecond, 2000 * time.Second}},
 		},
+		"in brackets": {
+			service: `"Port":21000,"Address":"[2001:db8::1]","Proxy":{"LocalServiceAddress":"[::1]","LocalServicePort":80}`,
+			want:    Config{Public: &Public{Bind: TCP("[2001:db8::1]:21000"), Local: TCP("[::1]:80")}},
+		},
 		"query on a socket": {
 			service: `"Proxy":{"Upstreams":[{"DestinationName":"q","DestinationType":"prepared_query","Datacenter":"dc2",
 				"LocalBindSocketPath":"/s","LocalBindSocketMode":"0660","Config":{"connect_timeout_ms":1000}}]}`,
