@@ -48,3 +48,10 @@ func TestALiveNodeKeepsItsID(t *testing.T) {
 		expect("failed", false)
 	}
 }
+
+func TestATransactionCannotDeleteANodeByItsIDAlone(t *testing.T) {
+	for _, verb := range []catalog.Verb{catalog.VerbDelete, catalog.VerbDeleteCAS} {
+		op := catalog.NodeOp{Verb: verb, Node: model.Node{ID: "11111111-1111-1111-1111-111111111111"}}
+		storetest.WantRefusal(t, engine.Validate(catalog.Txn{Ops: []catalog.TxnOp{{Node: &op}}}), model.Conflict, "Must provide node")
+	}
+}

@@ -99,7 +99,7 @@ func runOps(ops []TxnOp, do func(operation) ([]TxnResult, error)) (outcome TxnOu
 type Txn struct{ Ops []TxnOp }
 
 var _ = engine.DefineCommand[Txn]("txn/1", "transaction").
-	ValidatedBy(Txn.checkLimits, Txn.validate, Txn.validateListeners).
+	ValidatedBy(Txn.checkLimits, Txn.validate, Txn.validateNew).
 	AdmittedBy(Txn.admit).
 	AnsweredUnchangedBy(Txn.runUnchanged).
 	RedactedBy(TxnOutcome.visibleTo)

@@ -136,14 +136,18 @@ func (op *ServiceOp) validate() error {
 	return validateRowOp("Service", op.Verb, func() error { return validateStoredService(&op.Service) })
 }
 
-// validateListeners is apart from the operations' own checks, which an entry in the log has to pass again.
-func (c Txn) validateListeners() error {
+// validateNew is apart from the operations' own checks, which an entry in the log has to pass again.
+func (c Txn) validateNew() error {
 	var outcome TxnOutcome
 	for i, op := range c.Ops {
-		if op.Service == nil || !op.Service.Verb.stores() || op.Service.Service.Kind == "" {
-			continue
+		var err error
+		switch {
+		case op.Node != nil && op.Node.Verb != VerbGet && op.Node.Node.Name == "":
+			err = model.Errorf(model.Invalid, "Must provide node")
+		case op.Service != nil && op.Service.Verb.stores() && op.Service.Service.Kind != "":
+			err = validateListeners(&op.Service.Service.Proxy)
 		}
-		if err := validateListeners(&op.Service.Service.Proxy); err != nil {
+		if err != nil {
 			outcome.Errors = append(outcome.Errors, model.TxnError{OpIndex: i, What: err.Error()})
 		}
 	}
