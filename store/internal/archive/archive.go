@@ -9,6 +9,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"io/fs"
 	"maps"
 	"strings"
 	"time"
@@ -78,10 +79,11 @@ func ReadArchive(r io.Reader, state io.Writer) (SnapshotMeta, error) {
 // ReadAdmitted gives admit the size of the state, before any of it is unpacked.
 func ReadAdmitted(r io.Reader, state io.Writer, admit func(size int64) error) (SnapshotMeta, error) {
 	meta, err := verifyArchive(r, state, admit)
+	_, ofDisk := errors.AsType[*fs.PathError](err)
 	switch {
 	case err == nil:
 		return meta, nil
-	case model.CodeOf(err) == model.TooLarge:
+	case ofDisk, model.CodeOf(err) == model.TooLarge:
 		return SnapshotMeta{}, err
 	}
 	return SnapshotMeta{}, model.Errorf(model.Invalid, "Cannot read the snapshot: %v", err)

@@ -2,6 +2,9 @@ package archive
 
 import (
 	"bytes"
+	"errors"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -21,4 +24,18 @@ func FuzzReadArchive(f *testing.F) {
 			t.Errorf("got %d bytes for %+v, and %v", state.Len(), meta, err)
 		}
 	})
+}
+
+func TestAFailureOfTheDiskIsNotBlamedOnTheArchive(t *testing.T) {
+	var valid bytes.Buffer
+	state, err := os.Create(filepath.Join(t.TempDir(), "state"))
+	if err != nil {
+		t.Fatal(err)
+	}
+	if err := errors.Join(WriteArchive(&valid, SnapshotMeta{Size: 5}, strings.NewReader("state")), state.Close()); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := ReadArchive(&valid, state); !errors.Is(err, os.ErrClosed) || model.CodeOf(err) != "" {
+		t.Errorf("got %v", err)
+	}
 }
