@@ -6,6 +6,7 @@ import (
 	"flag"
 	"fmt"
 	"io/fs"
+	"math"
 	"math/rand/v2"
 	"net/http"
 	"net/http/httptest"
@@ -40,7 +41,7 @@ var gauges = []gauge{
 	{"descriptors", 4, (*node).descriptors},
 	{"live heap, KiB", 1024, (*node).liveHeap},
 	{"resident, KiB", 2048, (*node).resident},
-	{"files, KiB", 512, (*node).filesSize},
+	{"files, KiB", 512, (*node).restingFilesSize},
 }
 
 func TestSoak(t *testing.T) {
@@ -226,7 +227,21 @@ func (n *node) resident(ctx context.Context) (int64, error) {
 	return int64(memory.RSS >> 10), nil
 }
 
-func (n *node) filesSize(context.Context) (size int64, err error) {
+// restingFilesSize is the least of three readings, as one may count the copies of a snapshot that is being taken.
+func (n *node) restingFilesSize(context.Context) (int64, error) {
+	least := int64(math.MaxInt64)
+	for range 3 {
+		time.Sleep(500 * time.Millisecond)
+		size, err := n.filesSize()
+		if err != nil {
+			return 0, err
+		}
+		least = min(least, size)
+	}
+	return least, nil
+}
+
+func (n *node) filesSize() (size int64, err error) {
 	err = filepath.Walk(n.dir, func(_ string, file fs.FileInfo, err error) error {
 		if err == nil {
 			size += file.Size()
