@@ -143,7 +143,7 @@ func (c Txn) validateNew() error {
 		var err error
 		switch {
 		case op.Node != nil && op.Node.Verb != VerbGet && op.Node.Node.Name == "":
-			err = model.Errorf(model.Invalid, "Must provide node")
+			err = validateNodeIdentity(&op.Node.Node)
 		case op.Service != nil && op.Service.Verb.stores() && op.Service.Service.Kind != "":
 			err = validateListeners(&op.Service.Service.Proxy)
 		}
