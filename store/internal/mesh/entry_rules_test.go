@@ -95,7 +95,9 @@ func TestAnOlderServerHoldsBackGatewaysAndChecks(t *testing.T) {
 	}
 	log.Older = true
 	for _, line := range []string{`ingress-gateway edge "Meta":{}`, `terminating-gateway exit "Meta":{}`, "ingress-gateway edge"} {
-		storetest.WantRefusal(t, submit(line), model.Rejected, `Server "follower" does not know`)
+		err := submit(line)
+		storetest.WantRefusal(t, err, model.Rejected, "upgrade")
+		storetest.WantRefusal(t, err, model.Rejected, `Server "follower" does not know`)
 	}
 	if log.Index != 0 {
 		t.Error("a gateway's entry reached the log")
