@@ -47,6 +47,18 @@ func (n *node) compactLog() {
 	}
 }
 
+// listedServers starts a cluster, and waits until each server's own catalog lists them all. One
+// that loses its log before then knows of nobody to catch up from.
+func (dc *datacenter) listedServers(count int) []*node {
+	dc.t.Helper()
+	servers := dc.servers(count)
+	for _, s := range servers {
+		s.awaitMember(s.cfg.Node.Name, store.Passing)
+	}
+	expectIdenticalReplicas(dc.t, servers)
+	return servers
+}
+
 func (n *node) id() string { return n.agent().Config().Node.ID }
 
 func TestAFollowerThatLostFilesRejoins(t *testing.T) {
@@ -67,7 +79,7 @@ func TestAFollowerThatLostFilesRejoins(t *testing.T) {
 			if c.snapshots {
 				dc.edits = []edit{shortLog}
 			}
-			servers := dc.servers(3)
+			servers := dc.listedServers(3)
 			leader, followers := dc.leader(servers...)
 			victim := followers[0]
 			leader.put("before", "yes")
@@ -113,10 +125,9 @@ func TestALostLogDoesNotElectAServerThatIsBehind(t *testing.T) {
 	for name, lost := range map[string]string{"the log": "raft/log.db*", "everything": "*"} {
 		t.Run(name, func(t *testing.T) {
 			dc := newDatacenter(t)
-			servers := dc.servers(3)
+			servers := dc.listedServers(3)
 			leader, followers := dc.leader(servers...)
 			victim, behind := followers[0], followers[1]
-			expectIdenticalReplicas(t, servers)
 			behind.stop()
 			leader.put("acknowledged", "yes")
 			victim.cfg.Node.ID = victim.id()
@@ -148,7 +159,7 @@ func TestALostLogDoesNotElectAServerThatIsBehind(t *testing.T) {
 // The other server cannot be elected without this one's vote, so there is no leader to catch up from.
 func TestOneOfTwoServersLosesItsLog(t *testing.T) {
 	dc := newDatacenter(t)
-	servers := dc.servers(2)
+	servers := dc.listedServers(2)
 	servers[0].put("kept", "yes")
 	expectIdenticalReplicas(t, servers)
 	servers[0].crash()
@@ -163,9 +174,8 @@ func TestOneOfTwoServersLosesItsLog(t *testing.T) {
 
 func TestACatalogFromAnotherLogIsRebuilt(t *testing.T) {
 	dc := newDatacenter(t)
-	servers := dc.servers(3)
+	servers := dc.listedServers(3)
 	_, followers := dc.leader(servers...)
-	expectIdenticalReplicas(t, servers)
 	victim := followers[0]
 	victim.stop()
 	victim.lose("raft/log.db*")
@@ -217,7 +227,7 @@ func (n *node) writePeers(peers ...string) {
 
 func TestAServerWithoutItsLogRecoversOnlyAlone(t *testing.T) {
 	dc := newDatacenter(t)
-	servers := dc.servers(3)
+	servers := dc.listedServers(3)
 	leader, followers := dc.leader(servers...)
 	self, stale := leader.peer(), followers[0].peer()
 	followers[0].stop()

@@ -18,7 +18,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/google/go-cmp/cmp"
 	"github.com/google/uuid"
 
 	"github.com/muster/muster/agent"
@@ -32,62 +31,6 @@ var stale = agent.ReadOptions{Consistency: agent.StaleRead}
 func shortLog(c *config.Config) {
 	r := &c.Cluster.Raft
 	r.SnapshotThreshold, r.TrailingLogs, r.SnapshotInterval = 32, 8, 400*time.Millisecond
-}
-
-// rows returns every row of a server's own catalog, by table.
-func (n *node) rows() map[string][]string {
-	t := n.dc.t
-	archive, err := n.snapshot(stale)
-	must(t, err)
-	file, err := os.CreateTemp(n.cfg.DataDir, "rows")
-	must(t, err)
-	defer os.Remove(file.Name())
-	_, err = store.ReadArchive(bytes.NewReader(archive), file)
-	must(t, err)
-	must(t, file.Close())
-	db, err := sql.Open("sqlite", file.Name())
-	must(t, err)
-	defer db.Close()
-
-	tables := map[string][]string{}
-	for _, table := range column(t, db, `SELECT name FROM sqlite_schema WHERE type = 'table' AND name NOT GLOB 'sqlite_*' AND name != 'goose_db_version'`) {
-		fields := column(t, db, `SELECT group_concat('quote("' || name || '")', ' || '','' || ') FROM pragma_table_info('`+table+`')`)
-		tables[table] = column(t, db, `SELECT `+fields[0]+` FROM `+table+` ORDER BY 1`)
-	}
-	return tables
-}
-
-func column(t *testing.T, db *sql.DB, query string) (values []string) {
-	rows, err := db.QueryContext(t.Context(), query)
-	must(t, err)
-	defer rows.Close()
-	for rows.Next() {
-		var value string
-		must(t, rows.Scan(&value))
-		values = append(values, value)
-	}
-	must(t, rows.Err())
-	return values
-}
-
-func expectIdenticalReplicas(t *testing.T, servers []*node) {
-	t.Helper()
-	var difference string
-	defer func() {
-		if difference != "" {
-			t.Log(difference)
-		}
-	}()
-	eventually(t, "the replicas hold the same rows", func() bool {
-		first := servers[0].rows()
-		for _, s := range servers[1:] {
-			difference = cmp.Diff(first, s.rows())
-			if difference != "" {
-				return false
-			}
-		}
-		return true
-	})
 }
 
 func randomCommand(sessions []string) func(context.Context, *agent.Agent) error {

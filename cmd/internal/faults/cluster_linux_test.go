@@ -1,7 +1,6 @@
 package faults
 
 import (
-	"bytes"
 	"context"
 	"errors"
 	"flag"
@@ -15,7 +14,6 @@ import (
 	"testing"
 
 	"github.com/anishathalye/porcupine"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/google/go-cmp/cmp"
 )
 
@@ -173,27 +171,6 @@ func (n *node) agreesWithCatalog(ctx context.Context) error {
 	}
 	if diff := cmp.Diff(own, catalog) + cmp.Diff(ownChecks, checks); diff != "" {
 		return fmt.Errorf("they differ (-agent +catalog):\n%s", diff)
-	}
-	return nil
-}
-
-// sameReplica compares what two servers answer from their own files.
-func sameReplica(ctx context.Context, a, b *node) error {
-	return sameAnswers(ctx, a, b, "/v1/kv/?recurse&stale", "/v1/session/list?stale", "/v1/health/state/any?stale", "/v1/catalog/nodes?stale")
-}
-
-func sameAnswers(ctx context.Context, a, b *node, paths ...string) error {
-	for _, path := range paths {
-		var fromA, fromB jsontext.Value
-		if err := errors.Join(a.get(ctx, path, &fromA), b.get(ctx, path, &fromB)); err != nil {
-			return err
-		}
-		if err := errors.Join(fromA.Format(jsontext.ReorderRawObjects(true)), fromB.Format(jsontext.ReorderRawObjects(true))); err != nil {
-			return err
-		}
-		if !bytes.Equal(fromA, fromB) {
-			return fmt.Errorf("their answers to %s differ", path)
-		}
 	}
 	return nil
 }
