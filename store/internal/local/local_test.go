@@ -132,6 +132,35 @@ func TestBadDefinitionsAreRefusedByField(t *testing.T) {
 	}
 }
 
+func TestAHeartbeatDoesNotWaitForOutputAlone(t *testing.T) {
+	for name, c := range map[string]struct {
+		status   model.Status
+		interval time.Duration
+		waits    bool
+	}{
+		"a first output":              {model.Critical, time.Minute, false},
+		"a new status":                {model.Passing, time.Minute, true},
+		"an output, without deferral": {model.Critical, 0, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			f := storetest.Open(t, func(o *assembly.Options) { o.Standalone, o.CheckUpdateInterval = false, c.interval })
+			_, err := f.RegisterCheck(t.Context(), storetest.Anyone, &local.CheckDefinition{Name: "disk", TTL: model.Duration(time.Hour)})
+			f.Check(err)
+			registered, err := f.PendingSyncs(t.Context(), 0, 10)
+			f.Check(err)
+			f.Check(f.FinishSyncs(t.Context(), registered, nil))
+
+			receipt, err := f.UpdateTTL(t.Context(), storetest.Anyone, "disk", c.status, "93% full")
+			f.Check(err)
+			queued, err := f.PendingSyncs(t.Context(), 0, 10)
+			f.Check(err)
+			if len(queued) != 1 || (receipt.Sync != 0) != c.waits {
+				t.Errorf("%d syncs are queued, and the heartbeat waits for number %d", len(queued), receipt.Sync)
+			}
+		})
+	}
+}
+
 func TestASyncOnItsWayUndoesNoLaterChange(t *testing.T) {
 	f := storetest.Open(t)
 	f.Register(storetest.WithTTL("web", time.Hour))

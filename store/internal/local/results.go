@@ -48,7 +48,8 @@ func (s *State) UpdateTTL(ctx context.Context, c Caller, id string, status model
 	if !model.ValidStatus(status) {
 		return Receipt{}, model.Errorf(model.Invalid, "Invalid check status: '%s'", status)
 	}
-	return s.changeCheck(ctx, c, "heartbeat", id, func(tx *changeTx, state *checkState) error {
+	keptStatus := false
+	receipt, err := s.changeCheck(ctx, c, "heartbeat", id, func(tx *changeTx, state *checkState) error {
 		if state.TTL == 0 {
 			return model.Errorf(model.Rejected, "CheckID %q does not have associated TTL", id)
 		}
@@ -56,9 +57,16 @@ func (s *State) UpdateTTL(ctx context.Context, c Caller, id string, status model
 		if len(output) > state.OutputLimit {
 			output = fmt.Sprintf("%s ... (captured %d of %d bytes)", model.Truncate(output, state.OutputLimit), state.OutputLimit, len(output))
 		}
+		keptStatus = model.Status(state.Status) == status
 		tx.SetTimer(Timer, tx.Now+state.TTL)
 		return tx.setResult(state, status, output, tx.Now+state.TTL)
 	})
+	// Where output may be deferred, no caller counts on finding it in the catalog. So a first output is
+	// synced at once, but slow servers do not hold up the heartbeat that brought it.
+	if keptStatus && s.opts.CheckUpdateInterval > 0 {
+		receipt.Sync = 0
+	}
+	return receipt, err
 }
 
 // setResult stores a check's latest result. expiresAt is 0 unless a TTL starts now.
