@@ -7,6 +7,7 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"strings"
 
 	"github.com/muster/muster/store/internal/sqlite"
 )
@@ -37,6 +38,9 @@ func (f *File) checkDestination(path string, replace bool) error {
 	if sqlite.HasWAL(path) {
 		return fmt.Errorf("%s has a write-ahead log beside it, so an agent uses it or crashed on it", path)
 	}
+	if database := databaseOwning(path); database != "" {
+		return fmt.Errorf("%s is a name that SQLite uses beside %s, so it would overwrite the backup", path, database)
+	}
 	existing, err := os.Lstat(path)
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
@@ -55,6 +59,19 @@ func (f *File) checkDestination(path string, replace bool) error {
 		return fmt.Errorf("%s: %w", path, fs.ErrExist)
 	}
 	return nil
+}
+
+// databaseOwning returns the file beside which SQLite would keep one at path, or "". A database that
+// is closed has none of them, and takes the name when it is next opened.
+func databaseOwning(path string) string {
+	for _, suffix := range []string{"-wal", "-shm", "-journal"} {
+		if database, found := strings.CutSuffix(path, suffix); found {
+			if info, err := os.Stat(database); err == nil && info.Mode().IsRegular() {
+				return database
+			}
+		}
+	}
+	return ""
 }
 
 func (f *File) copyTo(ctx context.Context, empty *os.File) error {

@@ -131,6 +131,8 @@ func TestBackupOverwritesNothingByAccident(t *testing.T) {
 	dir := t.TempDir()
 	f := storetest.Open(t, storetest.InFile(filepath.Join(dir, "state.db")))
 	other := storetest.Open(t, storetest.InFile(filepath.Join(dir, "other.db")))
+	stopped := storetest.Open(t, storetest.InFile(filepath.Join(dir, "stopped.db")))
+	f.Check(stopped.Close())
 	file, earlier := openForReading(f), filepath.Join(dir, "earlier")
 	f.Check(os.WriteFile(earlier, []byte("precious"), 0o600))
 	before := namesIn(f, dir)
@@ -138,7 +140,10 @@ func TestBackupOverwritesNothingByAccident(t *testing.T) {
 	if err := file.Backup(t.Context(), earlier, false); !errors.Is(err, fs.ErrExist) {
 		t.Errorf("over an existing file: %v", err)
 	}
-	for _, path := range []string{f.Path(), f.Path() + "-wal", f.Path() + ".lock", other.Path(), dir, filepath.Join(dir, "no", "such")} {
+	for _, path := range []string{
+		f.Path(), f.Path() + "-wal", f.Path() + ".lock", other.Path(), dir, filepath.Join(dir, "no", "such"),
+		stopped.Path() + "-wal", stopped.Path() + "-journal",
+	} {
 		if file.Backup(t.Context(), path, true) == nil {
 			t.Errorf("a backup to %s was made", path)
 		}
