@@ -95,6 +95,11 @@ var pathCases = []causeCase{
 		p.Upstreams[0].DestinationType = "prepared_query"
 		s.run("web", p)
 	}},
+	{explain.PreparedQuery, explain.Unknown, "at [::1]:9191", nil, func(s *scene) {
+		p := calling("api")
+		p.Upstreams[0].DestinationType, p.Upstreams[0].LocalBindAddress = "prepared_query", "[::1]"
+		s.run("web", p)
+	}},
 
 	{explain.NodeDown, explain.Broken, "not live", nil, failingElsewhere("", store.SerfCheckID, store.Critical, "Agent not live")},
 	{explain.NodeCheckCritical, explain.Broken, "99% full", nil, failingElsewhere("", "disk", store.Critical, "99%\nfull")},

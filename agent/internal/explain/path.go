@@ -234,7 +234,7 @@ func (w *walk) checkUpstream(from string, d *sidecarUpstream) Step {
 	u := &d.upstream
 	at := u.LocalBindSocketPath
 	if u.LocalBindPort != 0 {
-		at = net.JoinHostPort(cmp.Or(u.LocalBindAddress, "127.0.0.1"), strconv.Itoa(u.LocalBindPort))
+		at = net.JoinHostPort(cmp.Or(strings.Trim(u.LocalBindAddress, "[]"), "127.0.0.1"), strconv.Itoa(u.LocalBindPort))
 	}
 	switch {
 	case u.DestinationPeer != "":
