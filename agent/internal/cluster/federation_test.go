@@ -181,7 +181,8 @@ func TestAServerStartsWithoutItsWANPortUnlessItNeedsIt(t *testing.T) {
 	}
 	server.stop()
 	server.cfg.WAN.RetryJoin = []string{taken.String()}
-	if err := server.tryStart(); err == nil || !strings.Contains(err.Error(), "WAN pool") {
+	server.cfg.Cluster.SerfBind, server.cfg.Cluster.SerfAdvertise = anyPort, anyPort // its old one may have been taken too
+	if err := server.startOnce(); err == nil || !strings.Contains(err.Error(), "WAN pool") {
 		t.Errorf("a server that is to federate starts with %v", err)
 	}
 }

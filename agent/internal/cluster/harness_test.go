@@ -10,8 +10,10 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
 	"time"
 
@@ -149,7 +151,7 @@ func (dc *datacenter) leader(servers ...*node) (leader *node, followers []*node)
 
 func (n *node) agent() *agent.Agent { return n.running.Load() }
 
-func (n *node) tryStart() error {
+func (n *node) startOnce() error {
 	cfg := *n.cfg
 	// The agent reports only the advertised address, so the one behind the cable is chosen here.
 	probe, err := net.Listen("tcp", anyPort.String())
@@ -168,15 +170,20 @@ func (n *node) tryStart() error {
 	return nil
 }
 
-// start tries again if another socket has taken one of the ports for a moment.
+// tryStart tries again while another test's socket has one of the ports, which were free while the
+// agent was stopped. Memberlist keeps only the text of that error.
+func (n *node) tryStart() (err error) {
+	n.dc.t.Helper()
+	eventually(n.dc.t, "the ports of "+n.cfg.Node.Name+" are free", func() bool {
+		err = n.startOnce()
+		return err == nil || !strings.Contains(err.Error(), syscall.EADDRINUSE.Error())
+	})
+	return err
+}
+
 func (n *node) start() {
 	n.dc.t.Helper()
-	var err error
-	defer func() { must(n.dc.t, err) }()
-	eventually(n.dc.t, n.cfg.Node.Name+" starts", func() bool {
-		err = n.tryStart()
-		return err == nil
-	})
+	must(n.dc.t, n.tryStart())
 }
 
 // stop ends the agent without leaving the cluster.
