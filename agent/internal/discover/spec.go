@@ -46,7 +46,7 @@ func Redact(text string) string {
 		switch {
 		case p.key != "provider" && known[p.key] == nil:
 			continue // it may be a misspelt secret
-		case slices.Contains(secretKeys, p.key):
+		case slices.Contains(secretKeys, p.key) && p.value != "": // an empty one counts as not given
 			p.value = "hidden"
 		case strings.ContainsAny(p.value, ` ='"\`) || !strconv.CanBackquote(p.value) || p.value == "":
 			p.value = strconv.Quote(p.value)
