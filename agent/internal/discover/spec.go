@@ -48,7 +48,7 @@ func Redact(text string) string {
 			continue // it may be a misspelt secret
 		case slices.Contains(secretKeys, p.key) && p.value != "": // an empty one counts as not given
 			p.value = "hidden"
-		case strings.ContainsAny(p.value, ` ='"\`) || !strconv.CanBackquote(p.value) || p.value == "":
+		case strings.ContainsAny(p.value, `='"\`) || strings.ContainsFunc(p.value, unicode.IsSpace) || !strconv.CanBackquote(p.value) || p.value == "":
 			p.value = strconv.Quote(p.value)
 		}
 		words = append(words, p.key+"="+p.value)

@@ -92,6 +92,7 @@ func FuzzRedactedSpecsStayValid(f *testing.F) {
 	f.Add(`provider=k8s label_selector="a=b,c in (d)" namespace='n' x = y`)
 	f.Add(`provider=aws tag_key=k tag_value=v access_key_id=a secret_access_key="\x00"`)
 	f.Add(`provider=aws tag_key=k tag_value=v secret_access_key=""`)
+	f.Add(`provider=aws tag_key="a\u00a0b" tag_value="\t"`)
 	f.Fuzz(func(t *testing.T, spec string) {
 		if _, err := Check(spec); err != nil || len(spec) > maxSpec/8 {
 			return
